@@ -1,0 +1,35 @@
+"""Bayesian deep exploration on TensorFlow Probability and TF-Agents.
+
+Subpackages load on first use, so importing this package does not import TensorFlow.
+"""
+
+import importlib
+from types import ModuleType
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "agents",
+    "bijectors",
+    "bnn",
+    "distributions",
+    "environments",
+    "experiments",
+    "export",
+    "mcmc",
+    "networks",
+    "plots",
+    "policies",
+    "rl",
+    "smc",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,27 @@
+"""Stateless seeds: the same integer gives the same stream, whatever ran before."""
+
+import numbers
+import secrets
+from typing import TypeAlias
+
+import tensorflow as tf
+
+Seed: TypeAlias = int | tuple[int, int] | tf.Tensor
+
+
+def as_pair(seed: Seed | None) -> tf.Tensor:
+    """Turns an integer, a TFP seed pair or None (fresh entropy) into an int32 pair."""
+    if seed is None:
+        seed = secrets.randbits(64)
+    if isinstance(seed, numbers.Integral):
+        halves = divmod(int(seed) % 2**64, 2**32)
+        return tf.constant([(half + 2**31) % 2**32 - 2**31 for half in halves], tf.int32)
+    pair = tf.convert_to_tensor(seed)
+    if not pair.dtype.is_integer or not pair.shape.is_compatible_with([2]):
+        raise ValueError(f"seed must be an integer or a pair of integers, got {seed!r}.")
+    return tf.cast(pair, tf.int32)
+
+
+def split(seed: tf.Tensor, count: int = 2) -> list[tf.Tensor]:
+    """Derives `count` independent seed pairs from one."""
+    return tf.unstack(tf.random.experimental.stateless_split(seed, count, alg="philox"))
