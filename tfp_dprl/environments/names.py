@@ -1,0 +1,161 @@
+"""What an environment's name means: which task, with which arguments."""
+
+import ast
+import dataclasses
+import difflib
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from bsuite import bsuite, sweep
+from bsuite.environments import deep_sea
+
+GYM = "gym"
+GYM_EPISODES = 1000
+
+# bsuite's own loader for the stochastic kind takes no seed, so its runs cannot be repeated.
+CONSTRUCTORS: dict[str, Callable[..., Any]] = {
+    **{k: v for k, v in bsuite.EXPERIMENT_NAME_TO_ENVIRONMENT.items() if "mnist" not in k},
+    "deep_sea_stochastic": functools.partial(deep_sea.DeepSea, deterministic=False),
+}
+
+_INTEGER_RANGES = {
+    "seed": (0, 2**32 - 1),
+    "mapping_seed": (0, 2**32 - 1),
+    "size": (1, 1000),
+    "rows": (2, 1000),
+    "columns": (1, 1000),
+    "num_actions": (1, 10**4),
+    "num_bits": (1, 10**6),
+    "n_distractor": (0, 10**6),
+    "chain_length": (1, 10**9),
+    "memory_length": (1, 10**9),
+    "max_steps": (1, 10**9),
+}
+_POSITIVE = ("timescale", "max_time", "x_threshold")
+_SWITCHES = ("deterministic", "randomize_actions")
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """A parsed name.
+
+    Attributes:
+      family: a bsuite experiment such as "deep_sea", or "gym".
+      arguments: for bsuite, every argument of the constructor, seeds included; for Gym,
+        the `id` and whatever else goes to `make`.
+      episodes: the usual length of a run.
+      bsuite_id: the name, if it is one of bsuite's ids.
+    """
+
+    family: str
+    arguments: dict[str, Any]
+    episodes: int
+    bsuite_id: str | None = None
+
+
+def parse(name: str, seed: int) -> Task:
+    """Checks `name`, and gives `seed` to every seed that it leaves open."""
+    family, _, rest = name.partition(":")
+    if family == GYM:
+        gym_id, _, rest = rest.partition(",")
+        if not gym_id:
+            raise ValueError("'gym:' needs an id after it, as in gym:MountainCar-v0.")
+        return Task(GYM, {**_parse_arguments(rest), "id": gym_id}, GYM_EPISODES)
+
+    family, is_id, _ = family.partition("/")
+    if family not in CONSTRUCTORS:
+        if family in bsuite.EXPERIMENT_NAME_TO_ENVIRONMENT:
+            raise ValueError(
+                f"{name!r} is not supported: bsuite downloads the MNIST data set to build it, "
+                "and this library downloads nothing. Every other bsuite experiment works."
+            )
+        raise ValueError(
+            f"Unknown environment {name!r}.{suggestion(family, CONSTRUCTORS)} Give a bsuite id "
+            "(deep_sea/5), a bsuite environment with arguments (deep_sea:size=20) or a Gymnasium "
+            "id (gym:CartPole-v1); `tfp-dprl list` shows them."
+        )
+    if is_id and name not in sweep.SETTINGS:
+        raise ValueError(
+            f"Unknown bsuite id {name!r}: they run from {family}/0 to {bsuite_ids(family)[-1]} "
+            f"and take no arguments. To choose arguments, write {family}:key=value."
+        )
+    given = dict(sweep.SETTINGS[name]) if is_id else _parse_arguments(rest)
+    return Task(
+        family,
+        _complete(family, given, seed),
+        sweep.EPISODES[f"{family}/0"],
+        name if is_id else None,
+    )
+
+
+def bsuite_ids(family: str) -> list[str]:
+    """The ids of one bsuite experiment, in order."""
+    return [name for name in sweep.SWEEP if name.startswith(f"{family}/")]
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """Splits "key=value". The value is a Python literal, true, false, none, or else text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise ValueError(f"Expected key=value, got {text!r}.")
+    words = {"true": True, "false": False, "none": None}
+    if value.lower() in words:
+        return key, words[value.lower()]
+    try:
+        return key, ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError):
+        return key, value
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, or nothing if none is near."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _parse_arguments(text: str) -> dict[str, Any]:
+    return dict(parse_assignment(part) for part in text.split(",")) if text else {}
+
+
+def _complete(family: str, given: dict[str, Any], seed: int) -> dict[str, Any]:
+    parameters = inspect.signature(CONSTRUCTORS[family]).parameters
+    for key in given:
+        if key not in parameters:
+            raise ValueError(
+                f"{family} has no argument {key!r}.{suggestion(key, parameters)} "
+                f"It takes {', '.join(parameters)}."
+            )
+    arguments = {}
+    for key, parameter in parameters.items():
+        if key.endswith("seed") and given.get(key) is None:
+            arguments[key] = seed
+        elif key in given:
+            arguments[key] = _checked(family, key, given[key])
+        elif parameter.default is not parameter.empty:
+            arguments[key] = parameter.default
+        else:
+            raise ValueError(
+                f"{family} needs the argument {key!r}: write {family}:{key}=VALUE, "
+                f"or use an id such as {family}/0."
+            )
+    return arguments
+
+
+def _checked(family: str, key: str, value: Any) -> Any:
+    is_number = type(value) in (int, float) and math.isfinite(value)
+    if key in _INTEGER_RANGES:
+        low, high = _INTEGER_RANGES[key]
+        valid = type(value) is int and low <= value <= high
+        wanted = f"a whole number from {low} to {high}"
+    elif key in _SWITCHES:
+        valid, wanted = isinstance(value, bool), "true or false"
+    elif key in _POSITIVE:
+        valid, wanted = is_number and value > 0, "a positive number"
+    else:
+        valid, wanted = is_number, "a finite number"
+    if not valid:
+        raise ValueError(f"{family}'s {key} must be {wanted}, got {value!r}.")
+    return value
