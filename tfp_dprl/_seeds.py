@@ -25,3 +25,21 @@ def as_pair(seed: Seed | None) -> tf.Tensor:
 def split(seed: tf.Tensor, count: int = 2) -> list[tf.Tensor]:
     """Derives `count` independent seed pairs from one."""
     return tf.unstack(tf.random.experimental.stateless_split(seed, count, alg="philox"))
+
+
+def fold_in(seed: tf.Tensor, number: tf.Tensor | int) -> tf.Tensor:
+    """The `number`th of the seed pairs that one pair gives."""
+    return tf.random.experimental.stateless_fold_in(seed, tf.cast(number, tf.int32), alg="philox")
+
+
+class Stream(tf.Module):
+    """An endless supply of seed pairs whose position is a variable, so it is checkpointed."""
+
+    def __init__(self, seed: Seed | None) -> None:
+        super().__init__()
+        self.state = tf.Variable(split(as_pair(seed))[0], trainable=False)
+
+    def __call__(self) -> tf.Tensor:
+        following, seed = split(self.state.read_value())
+        self.state.assign(following)
+        return seed

@@ -1,0 +1,127 @@
+"""What the agents accept, checked when they are built and when they are handed data."""
+
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.trajectories import time_step as ts
+
+from tfp_dprl.rl._checks import require
+from tfp_dprl.rl.frames import Frames
+
+BOTH_LOOPS = """The agent supports two loops.
+  New experience, in order, once:
+    driver.run(); agent.train(buffer.gather_all()); buffer.clear()
+  Batches sampled from a replay buffer:
+    agent = Agent(time_step_spec, action_spec, replay_size=lambda: buffer.num_frames())
+    agent.train(next(iterator)[0])
+If this batch does hold that many environments, pass num_environments= to the agent."""
+
+_MAX_ACTIONS = 65536
+
+
+def check_specs(time_step_spec: ts.TimeStep, action_spec: Any) -> int:
+    """Returns the number of actions, or raises a ValueError with the reason."""
+    if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+        raise ValueError(
+            "Several replicas are not supported: each would see a part of the experience, and "
+            "the posterior needs all of it in one store. Build the agent outside the strategy."
+        )
+    if not isinstance(time_step_spec, ts.TimeStep):
+        raise ValueError(
+            f"time_step_spec must be a TimeStep, such as env.time_step_spec(); got {time_step_spec}."
+        )
+    if tf.nest.is_nested(time_step_spec.reward) or time_step_spec.reward.shape.rank:
+        raise ValueError(f"The reward must be one number, got the spec {time_step_spec.reward}.")
+    leaves = tf.nest.flatten(time_step_spec.observation)
+    if not leaves or not all(
+        leaf.shape.is_fully_defined()
+        and (leaf.dtype.is_floating or leaf.dtype.is_integer or leaf.dtype.is_bool)
+        for leaf in leaves
+    ):
+        raise ValueError(
+            "Observations must be numbers or booleans of a fixed shape, or nests of those; got "
+            f"the spec {time_step_spec.observation}."
+        )
+    actions = tf.nest.flatten(action_spec)
+    if any(not spec.dtype.is_integer for spec in actions):
+        raise ValueError(
+            "Continuous actions are not supported: Q-learning takes a maximum over all actions. "
+            f"Got the action spec {action_spec}; make it discrete, for example with "
+            "tf_agents.environments.wrappers.ActionDiscretizeWrapper."
+        )
+    if (
+        len(actions) != 1
+        or actions[0].shape.num_elements() != 1
+        or not hasattr(actions[0], "maximum")
+    ):
+        raise ValueError(
+            f"action_spec must be one bounded integer, got {action_spec}. Number the combinations "
+            "of several actions from 0."
+        )
+    count = int(actions[0].maximum.item()) - int(actions[0].minimum.item()) + 1
+    if not 1 <= count <= _MAX_ACTIONS:
+        raise ValueError(f"action_spec must allow 1 to {_MAX_ACTIONS:,} actions, got {count:,}.")
+    return count
+
+
+def frame_leaves(experience: Any, spec: Any) -> list[tf.Tensor]:
+    """The tensors of a `[batch, time]` trajectory, in the order of `frame_signature`."""
+    if not all(hasattr(experience, field) for field in Frames._fields):
+        raise ValueError(f"experience must be a Trajectory, got {type(experience).__name__}.")
+    leaves = tf.nest.flatten([getattr(experience, field) for field in Frames._fields])
+    signature = frame_signature(spec)
+    leaves = [tf.convert_to_tensor(leaf) for leaf in leaves]
+    if len(leaves) != len(signature) or not all(
+        leaf.shape.is_compatible_with(wanted.shape)
+        for leaf, wanted in zip(leaves, signature, strict=True)
+    ):
+        raise ValueError(
+            "experience must match agent.collect_data_spec after two leading axes, "
+            f"[batch, time]. Expected the shapes {[str(s.shape) for s in signature]}, got "
+            f"{[str(leaf.shape) for leaf in leaves]}. One step of a driver needs a time axis: "
+            "tf.nest.map_structure(lambda x: x[:, None], trajectory)."
+        )
+    return [
+        leaf if leaf.dtype == wanted.dtype else tf.cast(leaf, wanted.dtype)
+        for leaf, wanted in zip(leaves, signature, strict=True)
+    ]
+
+
+def frame_signature(spec: Any) -> list[tf.TensorSpec]:
+    leaves = tf.nest.flatten([getattr(spec, field) for field in Frames._fields])
+    return [tf.TensorSpec([None, None, *leaf.shape], leaf.dtype) for leaf in leaves]
+
+
+def checked_frames(leaves: list[tf.Tensor], spec: Any, reward_scale_factor: float) -> Frames:
+    """Rebuilds `frame_leaves` in the store's dtypes. Nothing can use them if any is bad."""
+    frames = Frames(*tf.nest.pack_sequence_as([getattr(spec, f) for f in Frames._fields], leaves))
+    (action_spec,), (action,) = tf.nest.flatten(spec.action), tf.nest.flatten(frames.action)
+    low, high = int(action_spec.minimum.item()), int(action_spec.maximum.item())
+    acted = frames.acted
+    frames = Frames(
+        tf.cast(frames.step_type, tf.int32),
+        frames.observation,
+        tf.where(acted, tf.cast(tf.reshape(action, tf.shape(acted)), tf.int32) - low, 0),
+        tf.cast(frames.next_step_type, tf.int32),
+        tf.where(acted, tf.cast(frames.reward, tf.float32) * reward_scale_factor, 0.0),
+        tf.where(acted, tf.cast(frames.discount, tf.float32), 0.0),
+    )
+    finite = [
+        tf.reduce_all(tf.math.is_finite(leaf))
+        for leaf in tf.nest.flatten(frames.observation)
+        if leaf.dtype.is_floating
+    ]
+    mend = "Nothing was learnt from this experience; mend the environment."
+    with (
+        require(tf.math.is_finite(frames.reward), f"A reward is NaN or infinite. {mend}"),
+        require(tf.stack([True, *finite]), f"An observation is NaN or infinite. {mend}"),
+        require(
+            (frames.discount >= 0) & (frames.discount <= 1),
+            f"A discount is NaN or outside [0, 1]. {mend}",
+        ),
+        require(
+            (frames.action >= 0) & (frames.action <= high - low),
+            f"An action is outside the action spec's range, {low} to {high}.",
+        ),
+    ):
+        return tf.nest.map_structure(tf.identity, frames)

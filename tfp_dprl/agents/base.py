@@ -1,0 +1,358 @@
+"""The part of every agent that is not its algorithm: data in, policies out."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.agents import tf_agent
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import time_step as ts
+
+from tfp_dprl import _seeds
+from tfp_dprl.agents import _specs
+from tfp_dprl.agents._loops import when
+from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
+from tfp_dprl.rl import transitions as tr
+from tfp_dprl.rl._checks import check_choice, check_count, check_number, require
+from tfp_dprl.rl.frames import Frames, FrameStream, sampled_transitions
+from tfp_dprl.rl.q_function import QFunction, Splitter
+from tfp_dprl.rl.resizable import Resizable
+from tfp_dprl.rl.scaling import ReturnScale
+from tfp_dprl.rl.store import TransitionStore
+
+_MAX_PARAMETERS = 2**29  # Over all members: 2 GiB a copy, and an update makes several.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Settings that every agent has.
+
+    Attributes:
+      num_members: The size of the ensemble.
+      normalize: Scale the network's inputs by the range seen so far, and its outputs by an
+        estimate of the size of returns.
+      redraw_period: Where episodes do not end, learn and redraw every so many steps.
+    """
+
+    num_members: int = 10
+    normalize: bool = True
+    redraw_period: int = 200
+
+    def __post_init__(self) -> None:
+        check_count("num_members", self.num_members, high=100_000)
+        check_choice("normalize", self.normalize, (True, False))
+        check_count("redraw_period", self.redraw_period)
+
+
+class EnsembleAgent(tf_agent.TFAgent):
+    """An ensemble of Q-functions that explores by Thompson sampling.
+
+    `train` takes new experience, in order, once, as `[environments, time]` trajectories cut
+    anywhere. The agent stores it, and learns when an episode has ended. With `replay_size`
+    it takes batches sampled from your replay buffer instead, and makes one step on each.
+
+    A subclass gives its algorithm in `_build`, `_learn` and `_learn_from_sample`.
+
+    Args:
+      time_step_spec: Observations may be nested, of any numeric dtype.
+      action_spec: One bounded integer.
+      seed: The same seed gives the same agent. None takes one from the system.
+      settings: The algorithm's own settings.
+      q_network: A TF-Agents network or Keras 2 model to use as a template; see
+        `networks.Template`. By default, an MLP over the flattened observation.
+      hidden_sizes: Of that default MLP.
+      optimizer: A Keras 2 or `tf.compat.v1` optimizer. By default, Adam.
+      gamma: The discount factor.
+      n_step_update: The number of rewards in a target.
+      observation_and_action_constraint_splitter: Maps a batch of observations to the
+        network's input and a mask of allowed actions.
+      reward_scale_factor: Multiplies every reward.
+      return_scale: The size of a good return, after `reward_scale_factor`, if you know it.
+        Priors are stated in this unit. By default it is estimated from the rewards seen.
+      replay_size: Gives the number of frames in your replay buffer. First called in `train`.
+      num_environments: The batch size of the experience. By default, that of the collect
+        policy's calls.
+      capacity: The most distinct transitions to store; see `rl.TransitionStore`.
+      sliding_window: When the store is full, forget the oldest instead of raising.
+      train_step_counter: Counts calls of `train`. By default, a variable of this agent's own.
+      debug_summaries: Write the diagnostics in `LossInfo.extra` as summaries, beside the loss.
+      name: The module's name.
+    """
+
+    _settings_type: type[Settings]
+    _default_hidden_sizes: Sequence[int] = (50, 50)
+    _members_in_turn = False
+
+    def __init__(
+        self,
+        time_step_spec: ts.TimeStep,
+        action_spec: Any,
+        q_network: Any = None,
+        optimizer: Any = None,
+        *,
+        seed: _seeds.Seed | None = None,
+        settings: Settings | None = None,
+        hidden_sizes: Sequence[int] | None = None,
+        gamma: float = 0.99,
+        n_step_update: int = 1,
+        observation_and_action_constraint_splitter: Splitter | None = None,
+        reward_scale_factor: float = 1.0,
+        return_scale: float | None = None,
+        replay_size: Callable[[], Any] | None = None,
+        num_environments: int | None = None,
+        capacity: int | None = None,
+        sliding_window: bool = False,
+        train_step_counter: tf.Variable | None = None,
+        debug_summaries: bool = False,
+        name: str | None = None,
+        **overrides: Any,
+    ) -> None:
+        tf.Module.__init__(self, name=name)
+        self._settings = self._resolve_settings(settings, overrides)
+        time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
+        num_actions = _specs.check_specs(time_step_spec, action_spec)
+        check_number("gamma", gamma, low=0, high=1)
+        check_count("n_step_update", n_step_update, high=100)
+        check_number("reward_scale_factor", reward_scale_factor)
+        if return_scale is not None:
+            check_number("return_scale", return_scale, positive=True)
+        if num_environments is not None:
+            check_count("num_environments", num_environments)
+        if replay_size is not None and not callable(replay_size):
+            raise ValueError(
+                f"replay_size must be a function, such as lambda: buffer.num_frames(); "
+                f"got {replay_size!r}."
+            )
+        if q_network is not None and hidden_sizes is not None:
+            raise ValueError("Give q_network or hidden_sizes, not both.")
+        self._gamma, self._n_step_update = float(gamma), n_step_update
+        self._reward_scale_factor = float(reward_scale_factor)
+        self._replay_size, self._num_environments = replay_size, num_environments
+
+        observation_spec = time_step_spec.observation
+        self._q = self._make_q_function(
+            observation_spec,
+            num_actions,
+            q_network=q_network,
+            hidden_sizes=self._default_hidden_sizes if hidden_sizes is None else hidden_sizes,
+            splitter=observation_and_action_constraint_splitter,
+        )
+        if self._settings.num_members * self._q.num_parameters > _MAX_PARAMETERS:
+            raise ValueError(
+                f"{self._settings.num_members:,} members of {self._q.num_parameters:,} parameters "
+                f"are more than {_MAX_PARAMETERS:,} in all. Use fewer, or a smaller network."
+            )
+        self._q.unit.assign(return_scale or 1.0)
+        estimates_scale = return_scale is None and self._settings.normalize
+        self._return_scale = ReturnScale(self._gamma) if estimates_scale else None
+        self._stream = FrameStream(observation_spec, n_step_update, self._gamma)
+        self._store = TransitionStore(
+            observation_spec, capacity=capacity, sliding_window=sliding_window
+        )
+        self._new_rows = Resizable(tf.int32)
+        self._diagnostics: dict[str, tf.Variable] = {}
+
+        build_seed, policy_seed, train_seed = _seeds.split(_seeds.as_pair(seed), 3)
+        self._seeds = _seeds.Stream(train_seed)
+        self._members = tf.Variable(
+            self._build(observation_spec, optimizer, build_seed), trainable=False, name="members"
+        )
+        if train_step_counter is None:
+            train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
+        shared = (time_step_spec, action_spec, self._q, self._members)
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            policy=GreedyPolicy(*shared),
+            collect_policy=ThompsonPolicy(
+                *shared,
+                in_turn=self._members_in_turn,
+                redraw_period=self._settings.redraw_period,
+                seed=policy_seed,
+            ),
+            train_sequence_length=None if replay_size is None else n_step_update + 1,
+            debug_summaries=debug_summaries,
+            train_step_counter=train_step_counter,
+        )
+        signature = [*_specs.frame_signature(self.collect_data_spec), tf.TensorSpec([None])]
+        self._compiled_train, self._compiled_loss = (
+            tf.function(function, input_signature=[signature], autograph=False)
+            for function in (self._train_on_leaves, self._loss_on_leaves)
+        )
+
+    @property
+    def settings(self) -> Any:
+        return self._settings
+
+    @property
+    def store(self) -> TransitionStore:
+        """Everything the agent has been given. It stays empty with `replay_size`."""
+        return self._store
+
+    def q_values(self, observations: Any) -> tf.Tensor:
+        """Each member's action values in the rewards' units, `[members, batch, actions]`."""
+        return self.policy.q_values(observations)
+
+    # The algorithm.
+
+    def _make_q_function(self, *args: Any, **kwargs: Any) -> QFunction:
+        return QFunction(*args, **kwargs)
+
+    @abc.abstractmethod
+    def _build(self, observation_spec: Any, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
+        """Makes the algorithm's state, and returns the first `[members, parameters]`."""
+
+    @abc.abstractmethod
+    def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Callable[..., Any]) -> None:
+        """Updates `_members` from the store.
+
+        Args:
+          new_rows: The row of each transition since the last call; at least one.
+          episodes: How many episodes have ended since then; 0 where they never do.
+          read: Gives the transitions in some rows.
+        """
+
+    @abc.abstractmethod
+    def _learn_from_sample(self, batch: tr.Transition, counts: tf.Tensor) -> None:
+        """Makes one step on a replay sample, whose row i stands for `counts[i]` transitions."""
+
+    def _report(self, *names: str) -> None:
+        """Declares diagnostics, which the algorithm then assigns in `_diagnostics`."""
+        self._diagnostics.update({name: tf.Variable(0.0, trainable=False) for name in names})
+
+    # Everything else.
+
+    def _resolve_settings(self, settings: Settings | None, overrides: dict[str, Any]) -> Any:
+        kind = self._settings_type
+        if not isinstance(settings, kind | None):
+            raise ValueError(f"settings must be a {kind.__name__}, got {settings!r}.")
+        fields = [field.name for field in dataclasses.fields(kind)]
+        if unknown := sorted(set(overrides) - set(fields)):
+            raise TypeError(
+                f"{type(self).__name__} has no argument or setting {', '.join(unknown)}. "
+                f"Its settings are {', '.join(fields)}."
+            )
+        return dataclasses.replace(settings or kind(), **overrides)
+
+    def _train(self, experience: Any, weights: Any = None) -> tf_agent.LossInfo:
+        loss, extra = self._compiled_train(self._leaves(experience, weights))
+        if self.summaries_enabled:
+            step = self.train_step_counter
+            tf.summary.scalar("Losses/loss", loss, step=step)
+            for name in extra if self.debug_summaries else ():
+                tf.summary.scalar(f"Posterior/{name}", extra[name], step=step)
+        return tf_agent.LossInfo(loss, extra)
+
+    def _loss(
+        self, experience: Any, weights: Any = None, training: bool = False
+    ) -> tf_agent.LossInfo:
+        """The members' mean squared TD error on `experience`, before learning from it."""
+        return tf_agent.LossInfo(*self._compiled_loss(self._leaves(experience, weights)))
+
+    def _leaves(self, experience: Any, weights: Any) -> list[tf.Tensor]:
+        if weights is not None and self._replay_size is None:
+            raise ValueError(
+                "weights need replay_size=: a posterior counts each new transition once."
+            )
+        weights = [1.0] if weights is None else tf.reshape(tf.cast(weights, tf.float32), [-1])
+        return [*_specs.frame_leaves(experience, self.collect_data_spec), weights]
+
+    def _read(self, leaves: list[tf.Tensor]) -> tuple[Frames, tr.Transition, tf.Tensor]:
+        """Checks the experience, and finds its transitions and their weights."""
+        *leaves, weights = leaves
+        frames = _specs.checked_frames(leaves, self.collect_data_spec, self._reward_scale_factor)
+        count, length = tf.unstack(tf.shape(frames.reward))
+        steps = self._n_step_update
+        if self._replay_size is not None:
+            with require(
+                length == steps + 1,
+                f"With replay_size=, sample the buffer with num_steps={steps + 1}, not {{}}.",
+                length,
+            ):
+                frames = tf.nest.map_structure(tf.identity, frames)
+            batch, valid = sampled_transitions(frames, steps, self._gamma)
+            return frames, batch, weights * tf.cast(valid, tf.float32)
+
+        expected = self._num_environments or self._stream.num_environments
+        acting = self.collect_policy._num_environments
+        # Before the first chunk: one environment, as many as the policy has acted for, or,
+        # if some other policy collected it, anything that is not shaped like a replay sample.
+        is_plausible = (count == 1) | (count == acting) | ((acting == 0) & (length != steps + 1))
+        with require(
+            tf.where(expected > 0, count == expected, is_plausible),
+            "train got a batch of {}, which is not the number of environments ({}). "
+            + _specs.BOTH_LOOPS,
+            count,
+            tf.where(expected > 0, expected, tf.maximum(acting, 1)),
+        ):
+            frames = tf.nest.map_structure(tf.identity, frames)
+        batch = self._stream.transitions(frames)
+        return frames, batch, tf.ones_like(batch.reward)
+
+    def _loss_on_leaves(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        _, batch, weights = self._read(leaves)
+        loss, spread = self._errors(batch, weights)
+        return loss, self._extra(spread)
+
+    def _train_on_leaves(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        frames, batch, weights = self._read(leaves)
+        loss, spread = self._errors(batch, weights)
+        if self._replay_size is None:
+            when(tf.size(frames.reward) > 0, lambda: self._take_in_order(frames, batch))
+        else:
+            when(tf.reduce_any(weights > 0), lambda: self._take_sample(batch, weights))
+        self.train_step_counter.assign_add(1)
+        return loss, self._extra(spread)
+
+    def _errors(self, batch: tr.Transition, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The mean squared TD error, and the members' mean spread, in the rewards' units."""
+
+        def measure() -> tuple[tf.Tensor, tf.Tensor]:
+            values = self._q.taken(self._members, batch)
+            errors = values - self._q.targets(self._members, batch, self._gamma)
+            loss = tf.reduce_mean(weights * errors**2) * self._q.unit**2
+            return loss, tf.reduce_mean(tf.math.reduce_std(values, 0)) * self._q.unit
+
+        return tf.cond(tf.size(weights) > 0, measure, lambda: (0.0, 0.0))
+
+    def _extra(self, spread: tf.Tensor) -> dict[str, tf.Tensor]:
+        diagnostics = {name: value.read_value() for name, value in self._diagnostics.items()}
+        return {"q_spread": spread, "return_scale": self._q.unit.read_value(), **diagnostics}
+
+    def _take_in_order(self, frames: Frames, batch: tr.Transition) -> None:
+        rows = self._store.add(batch)
+        with tf.control_dependencies([rows]):  # A full store must leave everything as it was.
+            frames = tf.nest.map_structure(tf.identity, frames)
+            batch = tf.nest.map_structure(tf.identity, batch)
+        new_rows = tf.concat([self._new_rows.read(), rows], 0)
+        self._new_rows.assign(new_rows)
+        self._stream.advance(frames)
+        if self._return_scale is not None:
+            self._return_scale.observe_frames(frames)
+        episodes = tf.reduce_sum(tf.cast(frames.ends_episode, tf.int32))
+        period = self.collect_policy._period * tf.shape(frames.reward)[0]
+
+        def learn() -> None:
+            self._rescale(lambda: self._store.read(new_rows))
+            self._store.with_reader(lambda read: self._learn(new_rows, episodes, read))
+            self._new_rows.assign(new_rows[:0])
+
+        when(tf.size(new_rows) >= tf.where(episodes > 0, 1, period), learn)
+
+    def _take_sample(self, batch: tr.Transition, weights: tf.Tensor) -> None:
+        assert self._replay_size is not None
+        if self._return_scale is not None:
+            self._return_scale.observe_sample(batch, weights > 0)
+        self._rescale(lambda: batch)
+        size = tf.cast(self._replay_size(), tf.float32)
+        self._learn_from_sample(batch, weights * size / tf.cast(tf.size(weights), tf.float32))
+
+    def _rescale(self, get_batch: Callable[[], tr.Transition]) -> None:
+        if self._settings.normalize:
+            batch = get_batch()
+            self._q.observe(batch.observation)
+            self._q.observe(batch.next_observation)
+        if self._return_scale is not None:
+            self._q.unit.assign(self._return_scale.value())

@@ -1,0 +1,96 @@
+"""What both policies share: an ensemble to read, and a compiled `action`."""
+
+import abc
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.policies import tf_policy
+from tf_agents.trajectories import policy_step
+from tf_agents.trajectories import time_step as ts
+from tf_agents.utils import nest_utils
+
+from tfp_dprl.rl.q_function import QFunction
+
+
+class EnsemblePolicy(tf_policy.TFPolicy):
+    """Acts on the values of an ensemble. It refers to parameters only, never to an agent.
+
+    Args:
+      time_step_spec: As for any `TFPolicy`.
+      action_spec: One bounded integer.
+      q: Maps parameters and observations to values.
+      members: `[members, parameters]`, which the agent keeps up to date.
+    """
+
+    def __init__(
+        self, time_step_spec: ts.TimeStep, action_spec: Any, q: QFunction, members: tf.Variable
+    ) -> None:
+        super().__init__(time_step_spec, action_spec, clip=False)
+        self._q = q
+        self._members = members
+        self._compiled = _untracked(
+            tf.function(self._choose_flat, autograph=False, reduce_retracing=True)
+        )
+
+    def q_values(self, observations: Any) -> tf.Tensor:
+        """Each member's action values in the rewards' units, `[members, batch, actions]`."""
+        return self._q(self._members, self._conform(observations)) * self._q.unit
+
+    def action(
+        self, time_step: ts.TimeStep, policy_state: Any = (), seed: Any = None
+    ) -> policy_step.PolicyStep:
+        # TFPolicy's own checks and reset logic cost more than the network does.
+        return self._action(time_step, policy_state, seed)
+
+    @abc.abstractmethod
+    def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
+        """The index of an action for each of a batch of steps."""
+
+    def _action(
+        self, time_step: ts.TimeStep, policy_state: Any, seed: Any
+    ) -> policy_step.PolicyStep:
+        step_type = tf.convert_to_tensor(time_step.step_type)
+        leaves = tf.nest.flatten(self._conform(time_step.observation, step_type.shape.rank))
+        return policy_step.PolicyStep(self._compiled(step_type, *leaves), (), ())
+
+    def _choose_flat(self, step_type: tf.Tensor, *leaves: tf.Tensor) -> Any:
+        spec = self.time_step_spec.observation
+        observation = tf.nest.pack_sequence_as(
+            spec,
+            [
+                tf.reshape(leaf, [-1, *leaf_spec.shape])
+                for leaf, leaf_spec in zip(leaves, tf.nest.flatten(spec), strict=True)
+            ],
+        )
+        index = self._choose(tf.cast(tf.reshape(step_type, [-1]), tf.int32), observation)
+        return self._as_action(tf.reshape(index, tf.shape(step_type)))
+
+    def _as_action(self, index: tf.Tensor) -> Any:
+        (spec,) = tf.nest.flatten(self.action_spec)
+        action = tf.cast(index + int(spec.minimum.item()), spec.dtype)
+        return tf.nest.pack_sequence_as(
+            self.action_spec, [action[(..., *[None] * spec.shape.rank)]]
+        )
+
+    def _conform(self, observations: Any, outer_rank: int = 1) -> Any:
+        """Converts observations to the spec's dtypes, after checking their shapes."""
+        spec = self.time_step_spec.observation
+        leaves = []
+        for leaf, leaf_spec in zip(
+            nest_utils.flatten_up_to(spec, observations, check_types=False),
+            tf.nest.flatten(spec),
+            strict=True,
+        ):
+            leaf = tf.convert_to_tensor(leaf)
+            if not leaf.shape.is_compatible_with([None] * outer_rank + leaf_spec.shape):
+                raise ValueError(
+                    f"Expected observations of shape {['batch'] * outer_rank} + "
+                    f"{leaf_spec.shape.as_list()}, got {leaf.shape}."
+                )
+            leaves.append(leaf if leaf.dtype == leaf_spec.dtype else tf.cast(leaf, leaf_spec.dtype))
+        return tf.nest.pack_sequence_as(spec, leaves)
+
+
+def _untracked(function: Any) -> Any:
+    """Hides a `tf.function` from SavedModel, which would save each of its traces."""
+    return lambda *arguments: function(*arguments)

@@ -1,0 +1,24 @@
+"""The policy to evaluate and deploy."""
+
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.trajectories import policy_step
+from tf_agents.trajectories import time_step as ts
+
+from tfp_dprl.policies.base import EnsemblePolicy
+
+
+class GreedyPolicy(EnsemblePolicy):
+    """Takes the allowed action with the highest mean value over the members. Stateless."""
+
+    def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
+        values = tf.reduce_mean(self._q(self._members, observation), 0)
+        return tf.argmax(self._q.masked(values, observation), 1, tf.int32)
+
+    def _distribution(self, time_step: ts.TimeStep, policy_state: Any) -> policy_step.PolicyStep:
+        step = self.action(time_step)
+        return step._replace(
+            action=tf.nest.map_structure(tfp.distributions.Deterministic, step.action)
+        )

@@ -1,0 +1,114 @@
+"""The policy that explores: one member of the ensemble for a whole episode."""
+
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.trajectories import time_step as ts
+
+from tfp_dprl import _seeds
+from tfp_dprl.policies.base import EnsemblePolicy
+from tfp_dprl.rl.frames import LAST, MID
+from tfp_dprl.rl.q_function import QFunction
+from tfp_dprl.rl.resizable import Resizable
+
+
+class ThompsonPolicy(EnsemblePolicy):
+    """Gives each environment a member at the start of an episode, and acts greedily on it.
+
+    The member's parameters are copied, so training cannot change them mid-episode. They
+    are kept in a variable rather than in `policy_state`, which many loops drop; so one
+    policy serves one batch of environments at a time. Ties break at random.
+
+    Args:
+      time_step_spec: As for `EnsemblePolicy`, like the next three.
+      action_spec: One bounded integer.
+      q: Maps parameters and observations to values.
+      members: `[members, parameters]`.
+      in_turn: Hand the members out in order, from the first after each `rewind`, rather
+        than uniformly at random.
+      redraw_period: An episode gets another member every so many steps, or every twice
+        the longest finished episode if that is more.
+      seed: For the members and the ties.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: ts.TimeStep,
+        action_spec: Any,
+        q: QFunction,
+        members: tf.Variable,
+        *,
+        in_turn: bool,
+        redraw_period: int,
+        seed: _seeds.Seed | None,
+    ) -> None:
+        super().__init__(time_step_spec, action_spec, q, members)
+        self._in_turn = in_turn
+        self._seeds = _seeds.Stream(seed)
+        self._held = Resizable(tf.float32, members.shape[1:])
+        self._age = Resizable(tf.int32)
+        self._turn = tf.Variable(0, trainable=False)
+        self._period = tf.Variable(redraw_period, trainable=False)
+        self._num_draws = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    @property
+    def _num_environments(self) -> tf.Tensor:
+        """The size of the last batch acted on; 0 before the first."""
+        return self._age.length
+
+    def _rewind(self) -> None:
+        self._turn.assign(0)
+
+    def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
+        seed = self._seeds()
+        count = tf.size(step_type)
+        age = tf.cond(
+            self._num_environments == count, self._age.read, lambda: tf.zeros_like(step_type)
+        )
+        is_last = step_type == LAST
+        # A bandit's steps are all LAST, so LAST draws too.
+        finished = tf.reduce_max(tf.where(is_last, age, 0))
+        period = self._period.assign(tf.maximum(self._period, 2 * finished))
+        age = tf.where(step_type == MID, age, 0)
+        self._age.assign(age + 1)
+        redraws = age % period == 0
+        tf.cond(tf.reduce_any(redraws), lambda: self._redraw(redraws, is_last), lambda: None)
+        values = self._q(self._held.read(), observation, shared=False)[:, 0]
+        return self._best(values, observation, seed)
+
+    def _redraw(self, redraws: tf.Tensor, is_last: tf.Tensor) -> None:
+        count, members = tf.size(redraws), self._members.shape[0]
+        # An ordinary environment ignores the action at LAST, so that draw uses up no turn.
+        used = tf.reduce_sum(tf.cast(redraws & ~is_last, tf.int32))
+        if self._in_turn:
+            index = (self._turn + tf.cumsum(tf.cast(redraws, tf.int32), exclusive=True)) % members
+            self._turn.assign((self._turn + used) % members)
+        else:
+            index = self._uniform_members(count, self._seeds())
+        self._num_draws.assign_add(1)
+        drawn = tf.gather(self._members.read_value(), index)
+        self._held.assign(
+            tf.cond(
+                tf.reduce_all(redraws),
+                lambda: drawn,
+                lambda: tf.where(redraws[:, None], drawn, self._held.read()),
+            )
+        )
+
+    def _serve(self, observation: Any, state: tf.Tensor, seed: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        """The form that is exported: `state` is 1 + the episode's member, or 0 to draw one."""
+        member_seed, tie_seed = _seeds.split(seed)
+        drawn = self._uniform_members(tf.size(state), member_seed)
+        member = tf.where(state == 0, drawn, state - 1)
+        values = tf.transpose(self._q(self._members, observation), [1, 0, 2])
+        index = self._best(tf.gather(values, member, batch_dims=1), observation, tie_seed)
+        return self._as_action(index), member + 1
+
+    def _uniform_members(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return tf.random.stateless_uniform([count], seed, 0, self._members.shape[0], tf.int32)
+
+    def _best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor) -> tf.Tensor:
+        values = self._q.masked(values, observation)
+        is_best = values == tf.reduce_max(values, 1, keepdims=True)
+        lots = tf.random.stateless_uniform(tf.shape(values), seed)
+        return tf.argmax(tf.where(is_best, lots, -1.0), 1, tf.int32)

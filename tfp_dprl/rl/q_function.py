@@ -1,0 +1,148 @@
+"""Action values as a function of flat parameters and raw observations."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from tfp_dprl.networks import Mlp, Network, Template
+from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl import transitions as tr
+from tfp_dprl.rl.scaling import Features
+
+Splitter: TypeAlias = Callable[[Any], tuple[Any, tf.Tensor]]
+
+
+class QFunction(tf.Module):
+    """Joins a network to an observation spec, an action mask and the running scales.
+
+    Networks work in units of the return scale, so that one learning rate and one prior
+    fit rewards of any size. `unit` converts their outputs back. This object holds nothing
+    large, since policies refer to it and exports take it along.
+
+    Attributes:
+      network: The built-in MLP over `features`, or the user's network as a template.
+      unit: The return that an output of 1 stands for.
+    """
+
+    def __init__(
+        self,
+        observation_spec: Any,
+        num_actions: int,
+        *,
+        q_network: Any,
+        hidden_sizes: Sequence[int],
+        splitter: Splitter | None,
+    ) -> None:
+        super().__init__()
+        self.num_actions = num_actions
+        self._splitter = splitter
+        # Behind a function, so that checkpoints and exports do not try to track the nest.
+        self._dense = lambda observation: tr.dense(observation, observation_spec)
+        input_spec = _network_input_spec(observation_spec, num_actions, splitter)
+        self.features = Features(input_spec)
+        self.unit = tf.Variable(1.0, trainable=False)
+        self.network: Network = (
+            Mlp(self.features.size, hidden_sizes, num_actions)
+            if q_network is None
+            else Template(q_network, input_spec)
+        )
+        if self.network.num_outputs != num_actions:
+            raise ValueError(
+                f"q_network has {self.network.num_outputs} outputs, but the action spec has "
+                f"{num_actions} actions. Give its last layer one unit per action."
+            )
+
+    @property
+    def num_parameters(self) -> int:
+        return self.network.num_parameters
+
+    @property
+    def suits_xla(self) -> bool:
+        """Users' code may hold operations that XLA lacks, and its convolutions are slow."""
+        return isinstance(self.network, Mlp) and self._splitter is None
+
+    def __call__(
+        self, parameters: tf.Tensor, observation: Any, *, shared: bool = True
+    ) -> tf.Tensor:
+        """Values in units of the return scale, `[members, batch, actions]`.
+
+        Unless `shared`, member i sees only observation i, and the batch size is 1.
+        """
+        if isinstance(self.network, Mlp):
+            inputs = self.feature_vectors(observation)
+        else:
+            inputs = self._network_input(self._dense(observation))
+        if not shared:
+            inputs = tf.nest.map_structure(lambda x: x[:, None], inputs)
+        return self.network(parameters, inputs, shared=shared)
+
+    def feature_vectors(self, observation: Any) -> tf.Tensor | OneHot:
+        if isinstance(observation, OneHot) and self._splitter is None:
+            return observation
+        return self.features(self._network_input(self._dense(observation)))
+
+    def observe(self, observation: Any) -> None:
+        self.features.observe(self._network_input(observation))
+
+    def allowed(self, observation: Any) -> tf.Tensor:
+        """Which actions may be taken, `[batch, actions]`."""
+        if self._splitter is None:
+            return tf.fill([tr.batch_size(observation), self.num_actions], True)
+        return tf.cast(self._splitter(self._dense(observation))[1], tf.bool)
+
+    def masked(self, values: tf.Tensor, observation: Any) -> tf.Tensor:
+        """`values` with minus infinity for the actions that may not be taken."""
+        if self._splitter is None:
+            return values
+        return tf.where(self.allowed(observation), values, -float("inf"))
+
+    def taken(self, parameters: tf.Tensor, batch: tr.Transition) -> tf.Tensor:
+        """Each member's value of the action taken, `[members, batch]`."""
+        values = self(parameters, batch.observation)
+        return tf.reduce_sum(values * tf.one_hot(batch.action, self.num_actions), -1)
+
+    def targets(self, parameters: tf.Tensor, batch: tr.Transition, gamma: float) -> tf.Tensor:
+        """Each member's TD target, `[members, batch]`. Masked actions do not enter it."""
+        values = self(parameters, batch.next_observation)
+        best = tf.reduce_max(self.masked(values, batch.next_observation), -1)
+        # A state that allows no action, as terminal ones often do, is worth nothing.
+        best = tf.where(best == -float("inf"), 0.0, best)
+        return tf.stop_gradient(batch.reward / self.unit + gamma * batch.discount * best)
+
+    def _network_input(self, observation: Any) -> Any:
+        return observation if self._splitter is None else self._splitter(observation)[0]
+
+
+def _network_input_spec(observation_spec: Any, num_actions: int, splitter: Splitter | None) -> Any:
+    """Traces the splitter, to check it and to learn what it leaves for the network."""
+    if splitter is None:
+        return observation_spec
+    specs = tf.nest.flatten(observation_spec)
+    found = {}
+
+    def split(*leaves: tf.Tensor) -> None:
+        inputs, mask = splitter(tf.nest.pack_sequence_as(observation_spec, leaves))
+        # A leaf that is handed on untouched keeps its bounds.
+        untouched = {id(leaf): spec for leaf, spec in zip(leaves, specs, strict=True)}
+        found["mask"] = tf.convert_to_tensor(mask).shape
+        found["spec"] = tf.nest.map_structure(
+            lambda x: untouched.get(id(x), tf.TensorSpec(x.shape[1:], x.dtype)), inputs
+        )
+
+    try:
+        tf.function(split, autograph=False).get_concrete_function(
+            *(tf.TensorSpec([None, *spec.shape], spec.dtype) for spec in specs)
+        )
+    except Exception as error:
+        raise ValueError(
+            "observation_and_action_constraint_splitter cannot be traced, and the agent runs it "
+            "in a graph. It must map a batch of observations to (network input, mask) with "
+            f"TensorFlow operations alone: no NumPy, no Python `if` on values. Cause: {error}"
+        ) from error
+    if not found["mask"].is_compatible_with([None, num_actions]):
+        raise ValueError(
+            f"observation_and_action_constraint_splitter gave a mask of shape {found['mask']}; "
+            f"it must be [batch, {num_actions}], with one entry per action."
+        )
+    return found["spec"]

@@ -1,0 +1,111 @@
+"""Running estimates of how large observations and returns are. Specs seldom say."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl.frames import Frames
+from tfp_dprl.rl.resizable import Resizable
+from tfp_dprl.rl.transitions import Transition, flat_rows
+
+_MAX_CATEGORIES = 4096
+
+# Costs that nothing has repaid yet count this many times: a prior worth only what the
+# agent has spent would never make it worth spending that again.
+_UNREPAID_COST_FACTOR = 3.0
+
+
+def _num_categories(spec: tf.TensorSpec) -> int:
+    """How many values a bounded integer scalar can take; 0 for any other spec."""
+    if spec.shape.rank or not spec.dtype.is_integer or not hasattr(spec, "maximum"):
+        return 0
+    count = int(spec.maximum) - int(spec.minimum) + 1
+    return count if count <= _MAX_CATEGORIES else 0
+
+
+class Features(tf.Module):
+    """Observations as float vectors, with the range seen so far scaled into [-1, 1].
+
+    Zero stays zero wherever the range includes it, so indicators pass unchanged. A bounded
+    integer scalar, such as Gym's `Discrete`, names a state and becomes one-hot.
+    """
+
+    def __init__(self, spec: Any) -> None:
+        super().__init__()
+        self._specs = tuple(tf.nest.flatten(spec))
+        self.size = sum(_num_categories(s) or s.shape.num_elements() for s in self._specs)
+        self._low, self._high, self._offset, self._factor = (
+            tf.Variable(tf.fill([self.size], value), trainable=False)
+            for value in (np.inf, -np.inf, 0.0, 1.0)
+        )
+
+    def __call__(self, observation: Any) -> tf.Tensor | OneHot:
+        if isinstance(observation, OneHot):
+            return observation
+        return (self._unscaled(observation) - self._offset) * self._factor
+
+    def observe(self, observation: Any) -> None:
+        """Widens the range to cover a batch of observations."""
+        values = self._unscaled(observation)
+        low = self._low.assign(tf.minimum(self._low, tf.reduce_min(values, 0)))
+        high = self._high.assign(tf.maximum(self._high, tf.reduce_max(values, 0)))
+        offset = tf.where(high > low, tf.minimum(tf.maximum(0.0, low), high), 0.0)
+        reach = tf.maximum(high - offset, offset - low)
+        self._offset.assign(offset)
+        self._factor.assign(tf.where(reach > 1e-20, 1 / reach, 1.0))
+
+    def _unscaled(self, observation: Any) -> tf.Tensor:
+        columns = []
+        for leaf, spec in zip(tf.nest.flatten(observation), self._specs, strict=True):
+            if categories := _num_categories(spec):
+                columns.append(tf.one_hot(tf.cast(leaf, tf.int64) - int(spec.minimum), categories))
+            else:
+                columns.append(flat_rows(tf.cast(leaf, tf.float32)))
+        return tf.concat(columns, 1)
+
+
+class ReturnScale(tf.Module):
+    """Estimates the size of returns from the largest gain and the largest cost so far.
+
+    The estimate is proportional to the rewards, so their unit does not matter.
+    """
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self._gamma = gamma
+        self._running = Resizable(tf.float32)
+        self._gain_and_cost = tf.Variable([0.0, 0.0], trainable=False)
+        self._sums = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
+
+    def value(self) -> tf.Tensor:
+        """1 until a reward other than 0 has been seen."""
+        gain, cost = tf.unstack(self._gain_and_cost)
+        scale = tf.reduce_max([gain, cost, _UNREPAID_COST_FACTOR * (cost - gain)])
+        return tf.where(scale > 0, scale, 1.0)
+
+    def observe_frames(self, frames: Frames) -> None:
+        """Follows the discounted sum of each environment's rewards within its episode."""
+        reward = tf.where(frames.acted, frames.reward, 0.0)
+        decay = tf.where(frames.starts_episode, 0.0, self._gamma)
+        self._running.grow(tf.shape(reward)[0])
+        sums = tf.scan(
+            lambda total, step: step[0] * total + step[1],
+            (tf.transpose(decay), tf.transpose(reward)),
+            self._running.read(),
+        )
+        self._running.assign(sums[-1])
+        self._widen(sums)
+
+    def observe_sample(self, batch: Transition, valid: tf.Tensor) -> None:
+        """Without episodes to follow, takes single rewards and mean reward times horizon."""
+        reward = tf.where(valid, batch.reward, 0.0)
+        stopping = tf.where(valid, 1 - self._gamma * batch.discount, 0.0)
+        sums = self._sums.assign_add(tf.cast(tf.reduce_sum([reward, stopping], 1), tf.float64))
+        typical = tf.cast(sums[0] / tf.maximum(sums[1], 1.0), tf.float32)
+        self._widen(tf.concat([reward, [typical]], 0))
+
+    def _widen(self, returns: tf.Tensor) -> None:
+        extremes = [tf.reduce_max(returns), -tf.reduce_min(returns)]
+        self._gain_and_cost.assign(tf.maximum(self._gain_and_cost, extremes))
