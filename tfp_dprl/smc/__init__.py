@@ -1,0 +1,29 @@
+"""Tempered Sequential Monte Carlo over TFP's MCMC kernels."""
+
+from tfp_dprl.smc.diagnostics import Info, TemperingError
+from tfp_dprl.smc.driver import sample, temper
+from tfp_dprl.smc.kernels import hmc, langevin, mala, nuts, random_walk, tuned
+from tfp_dprl.smc.minibatch import Minibatched
+from tfp_dprl.smc.moves import Stage
+from tfp_dprl.smc.paths import Path
+from tfp_dprl.smc.schedules import AdaptiveSchedule, FixedSchedule
+from tfp_dprl.smc.state import State
+
+__all__ = [
+    "AdaptiveSchedule",
+    "FixedSchedule",
+    "Info",
+    "Minibatched",
+    "Path",
+    "Stage",
+    "State",
+    "TemperingError",
+    "hmc",
+    "langevin",
+    "mala",
+    "nuts",
+    "random_walk",
+    "sample",
+    "temper",
+    "tuned",
+]

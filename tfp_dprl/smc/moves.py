@@ -1,0 +1,201 @@
+"""Runs a `tfp.mcmc` kernel over the particles at one temperature."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_dprl import _seeds, mcmc
+from tfp_dprl.smc import state, weights
+from tfp_dprl.smc.paths import Path
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stage:
+    """What `make_kernel_fn(target_log_prob_fn, stage)` may tune its kernel from, once a stage.
+
+    Attributes:
+      index: stages completed so far.
+      temperature: where on the path the moves take place.
+      particles: the reweighted cloud before resampling, as the kernel sees it: unconstrained, and
+        a flat list of parts if it is nested.
+      log_weights: their normalised log weights.
+      step_scale: where the step size adaptation of `tuned` ended in the stage before.
+    """
+
+    index: tf.Tensor
+    temperature: tf.Tensor
+    particles: Any
+    log_weights: tf.Tensor
+    step_scale: tf.Tensor
+
+    @functools.cached_property
+    def stddev(self) -> Any:
+        """The weighted standard deviation of each coordinate. Computed only if it is read."""
+        return tf.nest.map_structure(lambda x: weights.stddev(self.log_weights, x), self.particles)
+
+
+KernelFn: TypeAlias = Callable[[Callable[..., tf.Tensor], Stage], tfp.mcmc.TransitionKernel]
+
+
+class Report(NamedTuple):
+    """How a stage's moves went. `step_size` is that of a Langevin kernel, and otherwise 0."""
+
+    acceptance: tf.Tensor
+    diverged: tf.Tensor
+    step_size: tf.Tensor
+    step_scale: tf.Tensor
+
+    @classmethod
+    def blank(cls, step_scale: tf.Tensor) -> "Report":
+        zero = tf.zeros_like(step_scale)
+        return cls(zero, tf.constant(False), zero, step_scale)
+
+
+class Target:
+    """One density of a path, in the space and with the calling convention of `tfp.mcmc`.
+
+    A kernel holds this object, so setting `seed` while tracing hands it a new minibatch without
+    building the kernel again.
+    """
+
+    def __init__(self, path: Path, particles: Any, temperature: tf.Tensor, seed: tf.Tensor) -> None:
+        self.stochastic = path.stochastic
+        self.seed = seed
+        self._path = path
+        self._temperature = temperature
+        self._particles = particles
+        self._free = self._unconstrain(particles)
+
+    def __call__(self, *parts: tf.Tensor) -> tf.Tensor:
+        free = tf.nest.pack_sequence_as(self._free, parts)
+        log_prob = self._path.log_prob(self.from_chain(parts), self._temperature, self.seed)
+        if self._path.bijector is None:
+            return log_prob
+        ranks = tf.nest.map_structure(lambda part: part.shape.rank - 1, free)
+        return log_prob + tf.cast(
+            self._path.bijector.forward_log_det_jacobian(free, ranks), log_prob.dtype
+        )
+
+    def to_chain(self, particles: Any) -> Any:
+        """Particles as a kernel's state."""
+        free = self._free if particles is self._particles else self._unconstrain(particles)
+        return tf.nest.flatten(free) if tf.nest.is_nested(free) else free
+
+    def from_chain(self, chain: Any) -> Any:
+        """A kernel's state as particles."""
+        particles = tf.nest.pack_sequence_as(self._free, tf.nest.flatten(chain))
+        if self._path.bijector is not None:
+            particles = self._path.bijector.forward(particles)
+        return tf.nest.pack_sequence_as(self._particles, tf.nest.flatten(particles))
+
+    def _unconstrain(self, particles: Any) -> Any:
+        if self._path.bijector is None:
+            return particles
+
+        def tidy(part: tf.Tensor) -> tf.Tensor:
+            # A particle that has rounded onto the edge of its support maps to infinity. The new
+            # tensor also defeats the bijector's cache, which would cut gradients.
+            inside = tf.math.is_finite(part)
+            finite = tf.where(inside, part, tf.zeros_like(part))
+            edge = tf.where(part > 0, tf.reduce_max(finite, 0), tf.reduce_min(finite, 0))
+            return tf.where(inside, part, edge)
+
+        return tf.nest.map_structure(tidy, self._path.bijector.inverse(particles))
+
+
+def move(
+    particles: Any,
+    target: Target,
+    kernel: tfp.mcmc.TransitionKernel,
+    *,
+    num_moves: Any,
+    keep_all: bool,
+    report: Report,
+    seed: tf.Tensor,
+) -> tuple[Any, Report]:
+    """Applies `kernel` `num_moves` times. With `keep_all`, every state visited is a particle."""
+    if not isinstance(kernel, tfp.mcmc.TransitionKernel):
+        raise TypeError(f"make_kernel_fn must return a tfp.mcmc.TransitionKernel, got {kernel!r}.")
+    if isinstance(kernel, mcmc.SymplecticEulerLangevin):
+        # The driver supplies minibatches and reports divergence, alike in every execution mode.
+        kernel = kernel.copy(stochastic=False, raise_on_divergence=False)
+    # Other kernels cache a density and a gradient, which a new minibatch makes stale.
+    restart = target.stochastic and not _is_langevin(kernel)
+    start = target.to_chain(particles)
+
+    def step(
+        index: tf.Tensor, chain: Any, results: Any, report: Report, seed: tf.Tensor, kept: Any
+    ) -> Any:
+        seed, step_seed, batch_seed = _seeds.split(seed, 3)
+        outer_seed, target.seed = target.seed, batch_seed
+        chain, stepped = kernel.one_step(
+            chain, kernel.bootstrap_results(chain) if restart else results, seed=step_seed
+        )
+        target.seed = outer_seed
+        chain = tf.nest.map_structure(lambda x, like: tf.ensure_shape(x, like.shape), chain, start)
+        if keep_all:
+            kept = tf.nest.map_structure(lambda array, x: array.write(index + 1, x), kept, chain)
+        return index + 1, chain, () if restart else stepped, _record(report, stepped), seed, kept
+
+    def history(part: tf.Tensor) -> tf.TensorArray:
+        return tf.TensorArray(part.dtype, num_moves + 1, element_shape=part.shape).write(0, part)
+
+    limit = tf.cast(num_moves, tf.int32)
+    count, chain, _, report, _, kept = tf.while_loop(
+        lambda index, _, __, report, *___: (index < limit) & ~report.diverged,
+        step,
+        (
+            tf.constant(0),
+            start,
+            () if restart else kernel.bootstrap_results(start),
+            report,
+            seed,
+            tf.nest.map_structure(history, start) if keep_all else (),
+        ),
+        parallel_iterations=1,
+    )
+    if keep_all:
+        total = state.count_particles(start) * (num_moves + 1)
+        chain = tf.nest.map_structure(
+            lambda array, like: tf.reshape(array.stack(), [total, *like.shape[1:]]), kept, start
+        )
+    acceptance = tf.math.divide_no_nan(report.acceptance, tf.cast(count, report.acceptance.dtype))
+    return target.from_chain(chain), report._replace(acceptance=acceptance)
+
+
+def acceptance_rate(results: Any, dtype: tf.DType) -> tf.Tensor:
+    """The mean acceptance probability in a kernel's results; 1 if it never rejects."""
+    log_ratio = _find(results, "log_accept_ratio", None)
+    if log_ratio is None:
+        return tf.ones([], dtype)
+    chance = tf.exp(tf.minimum(tf.cast(log_ratio, dtype), 0))
+    return tf.reduce_mean(tf.where(tf.math.is_nan(log_ratio), tf.zeros_like(chance), chance))
+
+
+def _record(report: Report, results: Any) -> Report:
+    dtype = report.acceptance.dtype
+    diverged = _find(results, "diverged", None)
+    if diverged is not None:
+        step_size = tf.cast(_find(results, "step_size", 0), dtype)
+        report = report._replace(diverged=diverged, step_size=step_size)
+    return report._replace(
+        acceptance=report.acceptance + acceptance_rate(results, dtype),
+        step_scale=tf.cast(_find(results, "step_scale", report.step_scale), dtype),
+    )
+
+
+def _find(results: Any, field: str, default: Any) -> Any:
+    """A field of a kernel's results, or of the results of a kernel that it wraps."""
+    while results is not None and not hasattr(results, field):
+        results = getattr(results, "inner_results", None)
+    return getattr(results, field, default)
+
+
+def _is_langevin(kernel: tfp.mcmc.TransitionKernel) -> bool:
+    while hasattr(kernel, "inner_kernel"):
+        kernel = kernel.inner_kernel
+    return isinstance(kernel, mcmc.SymplecticEulerLangevin)

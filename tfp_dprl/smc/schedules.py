@@ -1,0 +1,107 @@
+"""Rules that pick the next temperature."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_dprl.smc import _checks, weights
+
+MAX_STAGES = 100_000
+_SMALLEST_STEP = 1e-30
+_GRID_POINTS = 16
+_GRID_ROUNDS = 4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdaptiveSchedule:
+    """Takes the longest step that keeps the conditional ESS at a target.
+
+    Attributes:
+      target_ess: the fraction of the sample to keep effective at each stage.
+      max_stages: the cap. A run that is short of temperature 1 by then has failed.
+      always_finish: treat the cap as a budget instead: step at least
+        `(1 - temperature) / stages left`, and clear `info.met_ess_target` if that costs ESS.
+    """
+
+    target_ess: float = 0.5
+    max_stages: int = 200
+    always_finish: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.target_ess < 1:
+            raise ValueError(f"target_ess is a fraction in (0, 1), got {self.target_ess}.")
+        _checks.require_count("max_stages", self.max_stages, 1, MAX_STAGES)
+
+    def next_temperature(
+        self, index: tf.Tensor, temperature: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The temperature of stage `index`, and whether it meets the ESS target."""
+        remaining = 1 - temperature
+        step = tf.cond(
+            weights.conditional_ess(log_weights, remaining * log_ratio) >= self.target_ess,
+            lambda: remaining,
+            lambda: self._search(remaining, log_weights, log_ratio),
+        )
+        met_target = tf.constant(True)
+        if self.always_finish:
+            least = remaining / tf.cast(self.max_stages - index, remaining.dtype)
+            step, met_target = tf.maximum(step, least), step >= least
+        finished = step >= remaining
+        return tf.where(finished, tf.ones_like(step), temperature + step), met_target
+
+    def _search(
+        self, remaining: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
+    ) -> tf.Tensor:
+        """Finds the step to 0.1%, by refining a grid over its logarithm.
+
+        A first step can be many orders of magnitude below 1, and a few wide rounds cost a graph
+        less than many rounds of bisection.
+        """
+        offsets = tf.constant(np.arange(1, _GRID_POINTS), remaining.dtype)
+
+        def refine(low: tf.Tensor, width: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            width /= _GRID_POINTS
+            steps = remaining * tf.exp(low + width * offsets)
+            kept = weights.conditional_ess(log_weights, steps[:, None] * log_ratio)
+            return low + width * tf.reduce_sum(tf.cast(kept >= self.target_ess, low.dtype)), width
+
+        span = -math.log(_SMALLEST_STEP)
+        low, _ = tf.while_loop(
+            lambda _, width: width > 2 * span / _GRID_POINTS**_GRID_ROUNDS,
+            refine,
+            (tf.constant(-span, remaining.dtype), tf.constant(span, remaining.dtype)),
+        )
+        return remaining * tf.exp(low)
+
+
+@dataclasses.dataclass(frozen=True)
+class FixedSchedule:
+    """Visits the given temperatures, which rise to exactly 1. A leading 0 is ignored."""
+
+    temperatures: Sequence[float]
+
+    def __post_init__(self) -> None:
+        values = np.asarray(self.temperatures, np.float64)
+        if values.ndim == 1 and values.size and values[0] == 0:
+            values = values[1:]
+        rising = values.ndim == 1 and values.size and np.all(np.diff(values, prepend=0) > 0)
+        if not rising or values[-1] != 1:
+            raise ValueError(
+                f"temperatures must rise strictly from 0 and end at 1, got {self.temperatures}."
+            )
+        _checks.require_count("The number of temperatures", values.size, 1, MAX_STAGES)
+        object.__setattr__(self, "temperatures", tuple(values.tolist()))
+
+    @property
+    def max_stages(self) -> int:
+        return len(self.temperatures)
+
+    def next_temperature(
+        self, index: tf.Tensor, temperature: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The temperature of stage `index`. There is no ESS target to miss."""
+        temperatures = tf.constant(self.temperatures, temperature.dtype)
+        return tf.gather(temperatures, index), tf.constant(True)
