@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
+from tensorflow_probability.python.internal.parameter_properties import NO_EVENT_NDIMS
 
 from tfp_dprl.distributions._arguments import Nest
-
-tfd = tfp.distributions
 
 
 def batch_shape(base: tfd.Distribution) -> tf.TensorShape:
@@ -19,6 +19,13 @@ def batch_shape(base: tfd.Distribution) -> tf.TensorShape:
             "Wrap vector-valued parts in tfd.Independent."
         )
     return first
+
+
+def properties() -> tfp.util.ParameterProperties:
+    """Slicing passes over a base without batch axes: most joint ones cannot be sliced."""
+    return tfp.util.BatchedComponentProperties(
+        event_ndims=lambda self: 0 if batch_shape(self.base_distribution).rank else NO_EVENT_NDIMS
+    )
 
 
 def sample(base: tfd.Distribution, shape: tf.Tensor, count: tf.Tensor, seed: tf.Tensor) -> Nest:

@@ -3,13 +3,12 @@
 from typing import Any
 
 import tensorflow as tf
-import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
 
 from tfp_dprl.distributions import _arguments, _observations
 from tfp_dprl.distributions._arguments import Nest, TensorLike
+from tfp_dprl.distributions.predictive import empirical
 from tfp_dprl.distributions.random_measure import FactoredDraw, RandomMeasure, sample_log_dirichlet
-
-tfd = tfp.distributions
 
 
 class BayesianBootstrap(RandomMeasure):
@@ -69,6 +68,11 @@ class BayesianBootstrap(RandomMeasure):
         )
         return BayesianBootstrap(observations, counts=counts, validate_args=self.validate_args)
 
+    def predictive(self) -> tfd.Distribution:
+        """The distribution of the next observation, which is the empirical one."""
+        counts = _observations.read_counts(self.observations, self.counts, self.dtype)
+        return empirical(self.observations, counts)
+
     def _event_shape(self) -> tf.TensorShape:
         return tf.TensorShape([_observations.static_size(self.observations)])
 
@@ -96,4 +100,7 @@ class BayesianBootstrap(RandomMeasure):
         )
         if is_init and _observations.static_size(self.observations) == 0:
             raise ValueError("observations is empty: the Bayesian bootstrap needs at least one.")
+        known_counts = tf.get_static_value(self.counts) if is_init else None
+        if known_counts is not None and not known_counts.any(-1).all():
+            raise ValueError("counts are all 0: the Bayesian bootstrap needs an observation.")
         return checks

@@ -4,17 +4,17 @@ from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
 
 from tfp_dprl.distributions import _arguments, _base_measure, _observations
 from tfp_dprl.distributions._arguments import Nest, TensorLike
+from tfp_dprl.distributions.predictive import Predictive
 from tfp_dprl.distributions.random_measure import FactoredDraw, RandomMeasure, sample_log_dirichlet
 from tfp_dprl.distributions.stick_breaking_weights import (
     concentration_properties,
     sample_log_weights,
 )
 from tfp_dprl.distributions.truncation import as_truncation, check_truncation, truncation_level
-
-tfd = tfp.distributions
 
 
 class DirichletProcess(RandomMeasure):
@@ -64,7 +64,7 @@ class DirichletProcess(RandomMeasure):
     def _parameter_properties(cls, dtype: tf.DType, num_classes: Any = None) -> dict[str, Any]:
         return {
             "concentration": concentration_properties(),
-            "base_distribution": tfp.util.BatchedComponentProperties(),
+            "base_distribution": _base_measure.properties(),
         }
 
     @property
@@ -87,6 +87,10 @@ class DirichletProcess(RandomMeasure):
         return DirichletProcessPosterior(
             self, observations, counts=counts, validate_args=self.validate_args
         )
+
+    def predictive(self) -> tfd.Distribution:
+        """The distribution of the first observation, which is the base."""
+        return self.base_distribution
 
     def _num_atoms(self) -> int | tf.Tensor:
         return truncation_level(self.concentration) if self.truncation is None else self.truncation
@@ -188,6 +192,10 @@ class DirichletProcessPosterior(RandomMeasure):
             self.observations, self.counts, observations, counts, self.dtype
         )
         return self.prior.posterior(observations, counts=counts)
+
+    def predictive(self) -> tfd.Distribution:
+        """The distribution of the next observation, with `sample`, `cdf` and `mean`."""
+        return Predictive(self, validate_args=self.validate_args)
 
     def _event_shape(self) -> tf.TensorShape:
         sizes = [_observations.static_size(self.observations), self.prior.event_shape[0]]

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
 
 from tfp_dprl.distributions import _arguments
 from tfp_dprl.distributions._arguments import Nest, TensorLike
-
-tfd = tfp.distributions
 
 
 class DiscreteMeasure(tfd.AutoCompositeTensorDistribution):
@@ -93,7 +92,7 @@ class DiscreteMeasure(tfd.AutoCompositeTensorDistribution):
             values = tf.convert_to_tensor(values)
             self._check_leading_axes(values, "The result of `fn`")
             values = values if values.dtype.is_floating else tf.cast(values, weights.dtype)
-            shares = _with_rank(tf.cast(weights, values.dtype), values.shape.rank)
+            shares = with_rank(tf.cast(weights, values.dtype), values.shape.rank)
             return tf.reduce_sum(tf.math.multiply_no_nan(values, shares), self._axis)
 
         return tf.nest.map_structure(average, fn(self._read_atoms()))
@@ -220,7 +219,8 @@ class DiscreteMeasure(tfd.AutoCompositeTensorDistribution):
         )
 
 
-def _with_rank(x: tf.Tensor, rank: int) -> tf.Tensor:
+def with_rank(x: tf.Tensor, rank: int) -> tf.Tensor:
+    """Appends axes of size 1."""
     return x[(..., *[None] * (rank - x.shape.rank))]
 
 

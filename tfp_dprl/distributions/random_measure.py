@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
 
 from tfp_dprl.distributions import _arguments
 from tfp_dprl.distributions._arguments import Nest, TensorLike
 from tfp_dprl.distributions.discrete_measure import DiscreteMeasure
-
-tfd = tfp.distributions
 
 
 class FactoredDraw(NamedTuple):

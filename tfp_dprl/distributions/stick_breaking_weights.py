@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
 
 from tfp_dprl.bijectors.stick_breaking import StickBreaking, log_remainders
 from tfp_dprl.distributions import _arguments
 from tfp_dprl.distributions._arguments import TensorLike
 from tfp_dprl.distributions.truncation import as_truncation, check_truncation
-
-tfd = tfp.distributions
 
 
 def sample_log_weights(
