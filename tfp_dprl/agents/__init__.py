@@ -4,6 +4,15 @@ from tfp_dprl._stack import require_tf_agents
 
 require_tf_agents()
 
+from tfp_dprl.agents.boot_dqn import BootDqnAgent, BootDqnSettings  # noqa: E402
 from tfp_dprl.agents.dp_dqn import DpDqnAgent, DpDqnSettings  # noqa: E402
+from tfp_dprl.agents.smc_dqn import SmcDqnAgent, SmcDqnSettings  # noqa: E402
 
-__all__ = ["DpDqnAgent", "DpDqnSettings"]
+__all__ = [
+    "BootDqnAgent",
+    "BootDqnSettings",
+    "DpDqnAgent",
+    "DpDqnSettings",
+    "SmcDqnAgent",
+    "SmcDqnSettings",
+]

@@ -1,6 +1,5 @@
 """Gradient descent on squared TD errors, for the agents that fit by optimisation."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +10,9 @@ from tfp_dprl.rl._checks import require
 from tfp_dprl.rl.q_function import QFunction
 
 STEPS_PER_CALL = 4
+
+# A fit looks at a random part of a larger store, which keeps its cost flat.
+ROWS_PER_FIT = 16_384
 
 
 def draw_by_weight(weights: tf.Tensor, shape: list[Any], seed: tf.Tensor) -> tf.Tensor:
@@ -34,7 +36,7 @@ class TdDescent(tf.Module):
       learning_rate: Of that Adam.
       gamma: The discount factor.
       target_period: Steps between refreshes of the targets.
-      complete: Makes the Q-function's parameters from the trained ones.
+      fixed: Parameters that follow the trained ones in the Q-function's, and never change.
     """
 
     def __init__(
@@ -46,10 +48,11 @@ class TdDescent(tf.Module):
         learning_rate: float,
         gamma: float,
         target_period: int,
-        complete: Callable[[tf.Tensor], tf.Tensor] = tf.convert_to_tensor,
+        fixed: tf.Tensor | None = None,
     ) -> None:
         super().__init__()
-        self._q, self._gamma, self._complete = q, gamma, complete
+        self._q, self._gamma = q, gamma
+        self._fixed = None if fixed is None else tf.Variable(fixed, trainable=False)
         self._target_period = target_period
         self._parameters = tf.Variable(initial, name="parameters")
         self._target = tf.Variable(initial, trainable=False)
@@ -69,7 +72,7 @@ class TdDescent(tf.Module):
             tf.math.is_finite(tf.reduce_sum(self._parameters)),
             "The Q-network diverged. Lower the learning rate, or keep normalize=True.",
         ):
-            return tf.identity(self._complete(self._parameters))
+            return tf.concat(tf.nest.flatten(self._complete(self._parameters)), 1)
 
     def step(self, batch: tr.Transition, weights: tf.Tensor) -> None:
         """Makes one step per minibatch.
@@ -86,6 +89,9 @@ class TdDescent(tf.Module):
         when(self._target_age >= self._target_period, refresh)
         self._target_age.assign_add(weights.shape[0])
         self._compiled(batch, weights)
+
+    def _complete(self, trained: tf.Variable) -> Any:
+        return trained if self._fixed is None else (trained, self._fixed)
 
     def _steps(self, batch: tr.Transition, weights: tf.Tensor) -> None:
         steps, size = weights.shape[0], tf.shape(weights)[2]

@@ -1,0 +1,154 @@
+"""SMC-DQN's default kernel: Langevin moves with a mass that follows the curvature."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_dprl import _seeds, mcmc
+from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl import transitions as tr
+from tfp_dprl.rl.whitened_q_function import WhitenedQFunction
+
+_LINEAR_MOMENTUM_DECAY = float(os.environ.get("LB", 0.3))
+_MASS_MEMORY = 0.9
+_MASS_FLOOR = float(os.environ.get("MF", 0.1))
+_POWER_ITERATIONS = 2
+_DIFFERENCE = 0.01
+_MAX_DRIFT = float(os.environ.get("MD", 0.5))
+
+
+class TunedLangevin(tf.Module):
+    """Keeps the mass and the momentum of `SymplecticEulerLangevin` between stages.
+
+    Curvatures span many orders of magnitude: 1 for a parameter that no data have touched,
+    millions for a state visited in every episode. The mass is scaled so that the stiffest
+    direction has curvature about 1, which makes one step size fit every problem.
+    """
+
+    def __init__(
+        self,
+        q: WhitenedQFunction,
+        members: int,
+        *,
+        step_size: float,
+        momentum_decay: float,
+        temperature: float,
+        seed: tf.Tensor,
+    ) -> None:
+        super().__init__()
+        self._q, self._step_size, self._temperature = q, step_size, temperature
+        inner = [members, q.network.num_parameters]
+        # The linear path is close to perfectly conditioned, so momentum would only make it ring.
+        self._decay = np.repeat(
+            np.float32([momentum_decay, _LINEAR_MOMENTUM_DECAY]), [inner[1], q.num_linear]
+        )
+        self._seeds = _seeds.Stream(seed)
+        self._mass = tf.Variable(tf.ones([members, q.num_parameters]), trainable=False)
+        self._momentum = tf.Variable(tf.zeros_like(self._mass), trainable=False)
+        self._steps = tf.Variable(0, trainable=False)
+        self._linear_curvature = tf.Variable(tf.zeros([1, q.num_linear]), trainable=False)
+        self._row_norms = tf.Variable(tf.zeros(inner), trainable=False)
+        self._stiffest = tf.Variable(tf.zeros(inner), trainable=False)
+
+    def __call__(self, target_log_prob_fn: Callable[..., tf.Tensor], stage: Any) -> Any:
+        kernel = mcmc.SymplecticEulerLangevin(
+            target_log_prob_fn,
+            self._step_size,
+            momentum_decay=self._decay,
+            temperature=self._temperature,
+            mass=self._mass.read_value(),
+            raise_on_divergence=False,
+        )
+        return _Continued(kernel, self._momentum, self._steps)
+
+    def tame(self, particles: tf.Tensor) -> tf.Tensor:
+        """The identity, with its gradient limited to a fraction of a prior deviation a step.
+
+        A unit that was inactive when the mass was tuned, or a row that the minibatch lacked,
+        can be far stiffer than its mass. In equilibrium the limit is seldom reached.
+        """
+        limit = _MAX_DRIFT * self._mass
+
+        @tf.custom_gradient
+        def identity(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+            return tf.identity(x), lambda g: tf.maximum(tf.minimum(g, limit), -limit)
+
+        return identity(particles)
+
+    def tune(
+        self, particles: tf.Tensor, batch: tr.Transition, precisions: tf.Tensor, memory: float
+    ) -> None:
+        """Sets the mass for a likelihood whose row i has the precision `precisions[i]`."""
+        weights = precisions[:, None] * tf.one_hot(batch.action, self._q.num_actions)
+        inner = particles[:, : self._q.network.num_parameters]
+        masses = [self._network_mass(inner, batch.observation, weights)]
+        if self._q.num_linear:
+            masses.append(
+                tf.tile(self._linear_mass(batch.observation, weights, memory), [inner.shape[0], 1])
+            )
+        self._mass.assign(tf.concat(masses, 1))
+
+    def _linear_mass(self, observation: Any, weights: tf.Tensor, memory: float) -> tf.Tensor:
+        """The absolute row sums of the Hessian, which bound its curvature (Gershgorin)."""
+        inputs = self._q.linear_inputs(observation)
+        inputs = inputs if isinstance(inputs, OneHot) else tf.abs(inputs)
+        ones = tf.ones([1, self._q.num_linear])
+        with tf.GradientTape() as tape:
+            tape.watch(ones)
+            energy = 0.5 * tf.reduce_sum(weights * self._q.linear_term(ones, inputs) ** 2)
+        sums = tape.gradient(energy, ones)
+        return 1 + self._linear_curvature.assign(tf.maximum(sums, memory * self._linear_curvature))
+
+    def _network_mass(self, inner: tf.Tensor, observation: Any, weights: tf.Tensor) -> tf.Tensor:
+        """The row norms of the Gauss-Newton matrix, times the largest curvature they leave."""
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(inner)
+            values = self._q.network_term(inner, observation)
+
+        def gauss_newton(direction: tf.Tensor) -> tf.Tensor:
+            step = _DIFFERENCE / tf.reduce_max(tf.abs(direction), 1, keepdims=True)
+            change = self._q.network_term(inner + step * direction, observation) - values
+            return tape.gradient(values, inner, output_gradients=weights * change) / step
+
+        signs = tf.sign(tf.random.stateless_uniform(inner.shape, self._seeds()) - 0.4999999)
+        probe = gauss_newton(signs)
+        blended = tf.sqrt(_MASS_MEMORY * self._row_norms**2 + (1 - _MASS_MEMORY) * probe**2)
+        norms = self._row_norms.assign(tf.maximum(blended, 0.7 * tf.abs(probe)))
+        norms = norms + _MASS_FLOOR * tf.reduce_mean(norms, 1, keepdims=True)
+        scale = tf.math.rsqrt(1 + norms)
+
+        vector = self._stiffest + 0.3 * tf.math.l2_normalize(scale * probe, 1) + 1e-9 * signs
+        for _ in range(_POWER_ITERATIONS):
+            image = scale * gauss_newton(scale * tf.math.l2_normalize(vector, 1))
+            curvature = tf.norm(image, axis=1, keepdims=True)
+            vector = image + 1e-9 * signs
+        self._stiffest.assign(tf.math.l2_normalize(vector, 1))
+        return (1 + norms) * tf.maximum(curvature, 1.0)
+
+
+class _Continued(tfp.mcmc.TransitionKernel):
+    """Carries the momentum over from the last stage: a few steps are too few to gather any."""
+
+    is_calibrated = False
+
+    def __init__(
+        self, kernel: mcmc.SymplecticEulerLangevin, momentum: tf.Variable, steps: tf.Variable
+    ) -> None:
+        self.inner_kernel, self._momentum, self._steps = kernel, momentum, steps
+
+    def bootstrap_results(self, init_state: tf.Tensor) -> mcmc.LangevinResults:
+        return self.inner_kernel.bootstrap_results(init_state)._replace(
+            momentum=self._momentum.read_value(), step=self._steps.read_value()
+        )
+
+    def one_step(
+        self, current_state: tf.Tensor, previous_kernel_results: Any, seed: Any = None
+    ) -> tuple[tf.Tensor, mcmc.LangevinResults]:
+        state, results = self.inner_kernel.one_step(current_state, previous_kernel_results, seed)
+        self._momentum.assign(results.momentum)
+        self._steps.assign(1)
+        return state, results
