@@ -1,8 +1,23 @@
 """Standard normals from an integer hash, cheap enough to fuse into an element-wise update."""
 
-import math
+import statistics
 
+import numpy as np
 import tensorflow as tf
+
+
+def _fit_quantile(degree: int = 12) -> list[float]:
+    """Fits `sqrt(2) erfinv(u) / u`, to 1e-5, as a polynomial in `sqrt(-log(1 - u**2)) / 2 - 1`.
+
+    Under XLA this takes half the time of `tf.math.erfinv`.
+    """
+    nodes = np.polynomial.chebyshev.chebpts1(64)
+    uniforms = np.sqrt(-np.expm1(-((2 * nodes + 2) ** 2)))
+    quantiles = np.array([statistics.NormalDist().inv_cdf((1 + u) / 2) for u in uniforms])
+    return np.polyfit(nodes, quantiles / uniforms, degree).tolist()
+
+
+_QUANTILE_COEFFICIENTS = _fit_quantile()
 
 
 def _mix(bits: tf.Tensor) -> tf.Tensor:
@@ -19,7 +34,9 @@ def _fold(bits: tf.Tensor, shift: int) -> tf.Tensor:
 def normal_from_bits(bits: tf.Tensor) -> tf.Tensor:
     """Maps uint32 to float32 normal quantiles: 2**23 levels, symmetric, within +-5.3."""
     level = tf.cast(tf.bitwise.right_shift(bits, tf.constant(9, tf.uint32)), tf.int32)
-    return math.sqrt(2.0) * tf.math.erfinv((tf.cast(level, tf.float32) + 0.5) * 2.0**-22 - 1.0)
+    uniform = (tf.cast(level, tf.float32) + 0.5) * 2.0**-22 - 1.0
+    radius = tf.sqrt(-tf.math.log((1 - uniform) * (1 + uniform)))
+    return uniform * tf.math.polyval(_QUANTILE_COEFFICIENTS, 0.5 * radius - 1)
 
 
 def normal_like(tensor: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

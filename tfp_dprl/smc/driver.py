@@ -90,7 +90,7 @@ def temper(
       path: the densities to pass through.
       make_kernel_fn: maps `(target_log_prob_fn, stage)` to a `tfp.mcmc` kernel; see `Stage`.
         By default `hmc()`, or `langevin()` if the path is stochastic.
-      num_moves: kernel steps a stage. By default 5; 9 if `waste_free`; 100 if the path is
+      num_moves: kernel steps a stage. By default 4; 9 if `waste_free`; 100 if the path is
         stochastic.
       num_final_moves: kernel steps at temperature 1, if not `num_moves`.
       schedule: picks the temperatures. By default `AdaptiveSchedule()`.
@@ -121,7 +121,7 @@ def temper(
     if progress and jit_compile:
         raise ValueError("XLA cannot print: drop progress=True or jit_compile=True.")
     if num_moves is None:
-        num_moves = 9 if waste_free else 100 if path.stochastic else 5
+        num_moves = 9 if waste_free else 100 if path.stochastic else 4
     for name, value in (("num_moves", num_moves), ("num_final_moves", num_final_moves)):
         if value is not None and not tf.is_tensor(value):
             _checks.require_count(name, value, 0)

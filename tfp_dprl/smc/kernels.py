@@ -1,5 +1,6 @@
 """Values for `make_kernel_fn` that take their mass and step size from the particles."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,13 +12,27 @@ from tfp_dprl.smc import _checks, moves
 from tfp_dprl.smc.whitening import Whitening
 
 _ADAPTATION_RATE = 1.0
+_LEAPFROG_RANGE = (2, 16)
 _STEP_SCALE_RANGE = (1e-8, 1e3)
 
 
-def hmc(*, num_leapfrog_steps: int = 5) -> moves.KernelFn:
-    """Hamiltonian Monte Carlo: the default for a path without minibatches."""
-    _checks.require_count("num_leapfrog_steps", num_leapfrog_steps, 1)
-    return tuned(lambda fn, step: tfp.mcmc.HamiltonianMonteCarlo(fn, step, num_leapfrog_steps))
+def hmc(*, num_leapfrog_steps: int | None = None) -> moves.KernelFn:
+    """Hamiltonian Monte Carlo: the default for a path without minibatches.
+
+    By default a trajectory has the length, pi / 2, after which a whitened Gaussian has forgotten
+    its start, within 2 to 16 leapfrog steps. So a hard target gets more steps than an easy one.
+    """
+    if num_leapfrog_steps is not None:
+        _checks.require_count("num_leapfrog_steps", num_leapfrog_steps, 1)
+
+    def build(fn: Callable[..., tf.Tensor], step_size: tf.Tensor) -> tfp.mcmc.TransitionKernel:
+        steps = num_leapfrog_steps
+        if steps is None:
+            wanted = tf.round(0.5 * math.pi / tf.reduce_mean(step_size))
+            steps = tf.cast(tf.clip_by_value(wanted, *_LEAPFROG_RANGE), tf.int32)
+        return tfp.mcmc.HamiltonianMonteCarlo(fn, step_size, steps)
+
+    return tuned(build)
 
 
 def nuts(*, max_tree_depth: int = 6) -> moves.KernelFn:

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, mcmc
-from tfp_dprl.smc import state, weights
+from tfp_dprl.smc import weights
 from tfp_dprl.smc.paths import Path
 
 
@@ -144,6 +144,10 @@ def move(
     def history(part: tf.Tensor) -> tf.TensorArray:
         return tf.TensorArray(part.dtype, num_moves + 1, element_shape=part.shape).write(0, part)
 
+    def chain_by_chain(array: tf.TensorArray, like: tf.Tensor) -> tf.Tensor:
+        visits = tf.transpose(array.stack(), [1, 0, *range(2, like.shape.rank + 1)])
+        return tf.reshape(visits, [like.shape[0] * (num_moves + 1), *like.shape[1:]])
+
     limit = tf.cast(num_moves, tf.int32)
     count, chain, _, report, _, kept = tf.while_loop(
         lambda index, _, __, report, *___: (index < limit) & ~report.diverged,
@@ -159,10 +163,7 @@ def move(
         parallel_iterations=1,
     )
     if keep_all:
-        total = state.count_particles(start) * (num_moves + 1)
-        chain = tf.nest.map_structure(
-            lambda array, like: tf.reshape(array.stack(), [total, *like.shape[1:]]), kept, start
-        )
+        chain = tf.nest.map_structure(chain_by_chain, kept, start)
     acceptance = tf.math.divide_no_nan(report.acceptance, tf.cast(count, report.acceptance.dtype))
     return target.from_chain(chain), report._replace(acceptance=acceptance)
 

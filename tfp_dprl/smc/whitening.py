@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfp_dprl.smc import weights
 
 _MAX_DENSE_SIZE = 500
-_PARTICLES_PER_DENSE_COORDINATE = 10
+_PARTICLES_PER_DENSE_COORDINATE = 8
 
 
 class Whitening:
@@ -34,20 +34,25 @@ class Whitening:
         # A collapsed cloud says nothing of scale: guess, and let the step size adapt.
         collapsed = stddev <= 4 * np.finfo(matrix.dtype.as_numpy_dtype).eps * abs(self._mean)
         self._scale = tf.where(collapsed, 0.01 * tf.maximum(abs(self._mean), 1), stddev)
-        self._factor = None
+        self._roots: list[tf.Tensor] = []
+        self._inverse_roots: list[tf.Tensor] = []
         if 1 < self.size <= min(_MAX_DENSE_SIZE, matrix.shape[0] / _PARTICLES_PER_DENSE_COORDINATE):
-            self._factor = _correlation_factor((matrix - self._mean) / self._scale, log_weights)
+            # Each half of the cloud moves under the correlations of the other. A particle that
+            # helps to shape its own kernel biases the evidence: by -0.4 in 25 dimensions with
+            # 1,000 particles. Resampling keeps order, so relatives stay in the same half.
+            halves = zip(
+                _halves((matrix - self._mean) / self._scale), _halves(log_weights), strict=True
+            )
+            for half, half_log_weights in reversed(list(halves)):
+                root, inverse_root = _correlation_roots(half, half_log_weights)
+                self._roots.append(root)
+                self._inverse_roots.append(inverse_root)
 
     def whiten(self, chain: Any) -> tf.Tensor:
-        white = (self._join(chain) - self._mean) / self._scale
-        if self._factor is None:
-            return white
-        return tf.transpose(tf.linalg.triangular_solve(self._factor, tf.transpose(white)))
+        return _multiply((self._join(chain) - self._mean) / self._scale, self._inverse_roots)
 
     def restore(self, white: tf.Tensor) -> Any:
-        if self._factor is not None:
-            white = tf.matmul(white, self._factor, transpose_b=True)
-        matrix = self._mean + self._scale * white
+        matrix = self._mean + self._scale * _multiply(white, self._roots)
         columns = tf.split(matrix, self._sizes, axis=1) if len(self._sizes) > 1 else [matrix]
         parts = [
             tf.reshape(column, [white.shape[0], *like.shape[1:]])
@@ -59,15 +64,33 @@ class Whitening:
         return tf.concat([tf.reshape(x, [x.shape[0], -1]) for x in tf.nest.flatten(chain)], 1)
 
 
-def _correlation_factor(standardised: tf.Tensor, log_weights: tf.Tensor) -> tf.Tensor:
-    """The Cholesky factor of the correlation matrix, or the identity if that is unreliable."""
-    count, size = standardised.shape
-    rows = tf.cast(standardised, tf.float64) * tf.cast(tf.exp(log_weights / 2), tf.float64)[:, None]
-    identity = tf.eye(size, dtype=tf.float64)
-    correlation = tf.matmul(rows, rows, transpose_a=True) + 1e-8 * identity
-    reliable = (count * weights.ess(log_weights) > 2 * size) & tf.reduce_all(
-        tf.linalg.diag_part(correlation) > 0.5
-    )
-    return tf.cast(
-        tf.linalg.cholesky(tf.where(reliable, correlation, identity)), standardised.dtype
+def _halves(rows: tf.Tensor) -> list[tf.Tensor]:
+    return tf.split(rows, [rows.shape[0] // 2, rows.shape[0] - rows.shape[0] // 2])
+
+
+def _multiply(rows: tf.Tensor, factors: list[tf.Tensor]) -> tf.Tensor:
+    """Each half of the rows times its factor, if there are factors."""
+    if not factors:
+        return rows
+    return tf.concat([x @ factor for x, factor in zip(_halves(rows), factors, strict=True)], 0)
+
+
+def _correlation_roots(rows: tf.Tensor, log_weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """A square root of the correlation matrix, shrunk towards the identity, and its inverse."""
+    size = rows.shape[1]
+    shares = tf.nn.softmax(tf.cast(log_weights, tf.float64))
+    effective_count = 1 / tf.reduce_sum(shares**2)
+    weighted = tf.cast(rows, tf.float64) * tf.sqrt(shares)[:, None]
+    correlation = tf.matmul(weighted, weighted, transpose_a=True)
+    reliable = (effective_count > 2 * size) & tf.math.is_finite(tf.reduce_sum(correlation))
+    values, vectors = tf.linalg.eigh(tf.where(reliable, correlation, np.eye(size)))
+    log_values = tf.math.log(tf.maximum(values, 1e-8))
+    # Sampling alone spreads the log eigenvalues with variance size / count. Taking that share
+    # out leaves strong correlations whole, which mixing with the identity would not.
+    noise = size / effective_count
+    signal = 1 - noise / tf.maximum(tf.math.reduce_variance(log_values), noise)
+    scales = tf.exp(tf.where(reliable, 0.5 * signal * log_values, 0))
+    return (
+        tf.cast(tf.transpose(vectors * scales), rows.dtype),
+        tf.cast(vectors / scales, rows.dtype),
     )
