@@ -1,0 +1,312 @@
+"""The `tfp-dprl` command: argument parsing and printing.
+
+Everything that imports TensorFlow is imported inside a command, so `--help` answers at once.
+"""
+
+import argparse
+import collections
+import contextlib
+import importlib
+import inspect
+import itertools
+import json
+import logging
+import os
+import pathlib
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tfp_dprl
+
+_FAILED, _REFUSED, _INTERRUPTED = 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    arguments = _parser().parse_args(argv)
+    if sys.version_info >= (3, 12):
+        # The newer TensorFlow defaults to Keras 3, and TF-Agents' networks need Keras 2.
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    try:
+        with contextlib.nullcontext() if arguments.verbose else _quiet():
+            return arguments.command(arguments)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+    except (ValueError, ImportError, OSError) as error:
+        if arguments.verbose:
+            raise
+        print(f"tfp-dprl: error: {error}", file=sys.stderr)
+        return _REFUSED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tfp-dprl",
+        description="Train agents that explore deeply, and compare them.",
+        epilog="To begin: tfp-dprl run dp-dqn deep_sea/5 --until-solved",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {tfp_dprl.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: Any, text: str) -> Any:
+        sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        sub.set_defaults(command=function)
+        sub.add_argument(
+            "--verbose", action="store_true", help="show TensorFlow's own messages and tracebacks"
+        )
+        return sub.add_argument
+
+    def add_run_options(add: Any, more_on_set: str = "") -> None:
+        add("--episodes", type=int, metavar="N", help="the most to play (default: bsuite's budget)")
+        add("--until-solved", action="store_true", help="stop once Deep Sea is solved")
+        add("--preset", choices=["paper"], help="start from the published settings")
+        add(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help=f"change a setting; `tfp-dprl list AGENT` shows them{more_on_set}",
+        )
+        add("--reference-env", action="store_true", help="run bsuite's own code, not our port")
+
+    add = command("run", _run, "Train one agent on one environment.")
+    add("agent", metavar="AGENT", help="dp-dqn, smc-dqn, boot-dqn, dqn, or an ablation")
+    add("environment", metavar="ENV", help="deep_sea/5, deep_sea:size=100, gym:MountainCar-v0, ...")
+    add("--seed", type=int, default=0, metavar="S", help="for agent and environment (default: 0)")
+    add_run_options(add)
+    add("--out", type=_path, metavar="DIR", help="the run's folder (default: a new one in runs/)")
+    add("--resume", action="store_true", help="continue the run in that folder exactly")
+    add("--tensorboard", action="store_true", help="write summaries to DIR/tensorboard")
+    add(
+        "--checkpoint-seconds",
+        type=float,
+        default=30.0,
+        metavar="T",
+        help="the time between checkpoints (default: 30)",
+    )
+
+    add = command("sweep", _sweep, "Run agents x environments x seeds x settings.")
+    add("--agents", nargs="+", required=True, metavar="AGENT", help="as for run")
+    add(
+        "--envs",
+        nargs="+",
+        required=True,
+        metavar="ENV",
+        help="as for run; also deep_sea/0-4 and deep_sea/all",
+    )
+    add("--seeds", nargs="+", type=_seeds, default=[[0]], metavar="S", help="0 1 2, or 0-9")
+    add_run_options(add, "; repeat a key to try several values")
+    add("--out", type=_path, required=True, metavar="DIR", help="gets a folder for each run")
+    add("--workers", type=int, metavar="N", help="runs at a time (default: one per core)")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+
+    add = command("report", _report, "Make a table, bsuite's scores and figures from runs.")
+    add("folder", type=_path, metavar="DIR", help="a run, a sweep, or any folder above some runs")
+    add("--out", type=_path, metavar="DIR", help="where to write (default: DIR/report)")
+
+    add = command("list", _list, "Show the agents and environments, or one agent's settings.")
+    add("agent", nargs="?", metavar="AGENT", help="show this agent's settings")
+    return parser
+
+
+def _path(text: str) -> pathlib.Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the folder's name is empty")
+    return pathlib.Path(text)
+
+
+def _seeds(text: str) -> range:
+    found = re.fullmatch(r"(\d{1,10})(?:-(\d{1,10}))?", text)
+    if found is None or not (seeds := range(int(found[1]), int(found[2] or found[1]) + 1)):
+        raise argparse.ArgumentTypeError(f"expected a seed or a range such as 0-9, got {text!r}")
+    return seeds
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Imports the libraries with their start-up notices hidden, and keeps their warnings off."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with warnings.catch_warnings():
+        # Some notices come from C++ before any log level applies, hence the file descriptor.
+        original = os.dup(2)
+        try:
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+                import tensorflow as tf
+
+                importlib.import_module("tfp_dprl.experiments")
+                # XLA announces its first compilation, which would cut through the progress bar.
+                tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+        warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
+        try:
+            yield
+        finally:
+            logging.disable(logging.NOTSET)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from tfp_dprl.environments.names import parse_assignment
+    from tfp_dprl.experiments import RunConfig, config, folders, run
+
+    wanted = RunConfig(
+        arguments.agent,
+        arguments.environment,
+        seed=arguments.seed,
+        settings=dict(map(parse_assignment, arguments.set)),
+        **_run_options(arguments),
+    )
+    out = arguments.out or folders.default_path(config.describe(wanted), resume=arguments.resume)
+    try:
+        summary = run(
+            wanted,
+            out,
+            resume=arguments.resume,
+            tensorboard=arguments.tensorboard,
+            checkpoint_seconds=arguments.checkpoint_seconds,
+            progress=True,
+        )
+    except KeyboardInterrupt:
+        if (out / folders.SUMMARY).exists():
+            saved = folders.read_summary(out)["checkpoint_episode"] or 0
+            print(f"{out} is saved up to episode {saved:,}. To continue, add --resume.")
+        raise
+    print(_closing_summary(summary, out))
+    return 0
+
+
+def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ("episodes", "until_solved", "preset", "reference_env")
+    return {name: getattr(arguments, name) for name in names}
+
+
+def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
+    from tfp_dprl.experiments import config, folders, running
+
+    episodes = summary["episodes"]
+    recent = min(episodes, running.RECENT_EPISODES)
+    rows = [
+        (
+            "Played",
+            f"{episodes:,} episodes, {summary['steps']:,} steps, {summary['seconds']:.1f} s",
+        ),
+        ("Mean return", f"{summary['recent_return']:.4g} over the last {recent} episodes"),
+    ]
+    for label, key in [
+        ("First goal", "first_goal_episode"),
+        ("Solved", "solved_episode"),
+        ("Solved by bsuite's rule", "bsuite_solved_episode"),
+    ]:
+        if key in summary:
+            rows.append((label, f"episode {summary[key]:,}" if summary[key] else "not reached"))
+    rows += [
+        ("Run folder", str(out)),
+        ("Learning curve", str(out / folders.CURVE)),
+        ("Policy (SavedModel)", str(out / folders.POLICY)),
+    ]
+    return f"{config.title(summary['config'])}\n{_columns(rows)}"
+
+
+def _sweep(arguments: argparse.Namespace) -> int:
+    from tfp_dprl.environments.names import parse_assignment
+    from tfp_dprl.experiments import grid, sweep
+
+    settings: dict[str, list[Any]] = {}
+    for key, value in map(parse_assignment, arguments.set):
+        settings.setdefault(key, []).append(value)
+    # Lazily, so that the grid can refuse an absurd range without listing it.
+    seeds = itertools.chain.from_iterable(arguments.seeds)
+    configs = grid(
+        arguments.agents, arguments.envs, seeds=seeds, settings=settings, **_run_options(arguments)
+    )
+    with _cluster(arguments.scheduler) as executor:
+        try:
+            outcomes = sweep(
+                configs, arguments.out, executor=executor, workers=arguments.workers, progress=True
+            )
+        except KeyboardInterrupt:
+            print("To continue the sweep, repeat the command.")
+            raise
+    counts = collections.Counter(outcome.status for outcome in outcomes)
+    print(
+        f"{counts['finished']} finished, {counts['skipped']} already done, "
+        f"{counts['failed']} failed."
+    )
+    for outcome in outcomes:
+        if outcome.status == "failed":
+            print(f"  {outcome.folder}: {outcome.error}")
+    if counts["failed"] < len(outcomes):
+        print(f"Next: tfp-dprl report {shlex.quote(str(arguments.out))}")
+    return _FAILED if counts["failed"] else 0
+
+
+@contextlib.contextmanager
+def _cluster(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    try:
+        import distributed
+    except ImportError:
+        raise ImportError("--scheduler needs Dask: pip install distributed") from None
+    with distributed.Client(address, timeout=15) as client:
+        yield client.get_executor(pure=False)
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from tfp_dprl.experiments import report
+
+    page = report(arguments.folder, out=arguments.out)
+    print(page.read_text(encoding="utf-8").partition("\n## Figures")[0])
+    print(f"With figures: {page}")
+    return 0
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    from tfp_dprl.environments import loading, names
+    from tfp_dprl.experiments import agent_table
+
+    if arguments.agent is not None:
+        default, paper = (agent_table.resolve(arguments.agent, p, {}) for p in (None, "paper"))
+        rows = [("setting", "default", "--preset paper")]
+        rows += [
+            (key, _as_typed(value), "" if paper[key] == value else _as_typed(paper[key]))
+            for key, value in default.items()
+        ]
+        print(f"{arguments.agent}: {agent_table.AGENTS[arguments.agent].description}")
+        print(_columns(rows))
+        return 0
+    print("Agents (`tfp-dprl list AGENT` shows the settings of one)")
+    print(_columns([(name, entry.description) for name, entry in agent_table.AGENTS.items()]))
+    print("\nbsuite environments: an id, or NAME:key=value,key=value (* has an in-graph port)")
+    rows = [
+        (
+            f"{family}/0-{len(names.bsuite_ids(family)) - 1}",
+            "*" if family in loading.PORTS else "",
+            ", ".join(inspect.signature(constructor).parameters),
+        )
+        for family, constructor in names.CONSTRUCTORS.items()
+    ]
+    print(_columns(rows))
+    print("\nGymnasium environments with discrete actions: gym:ID, such as gym:CartPole-v1")
+    return 0
+
+
+def _as_typed(value: Any) -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, str):
+        return value
+    return "none" if value is None else json.dumps(value, separators=(",", ":"), default=repr)
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

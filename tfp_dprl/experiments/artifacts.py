@@ -1,0 +1,39 @@
+"""What a run leaves for people and programs once it stops: a policy and pictures."""
+
+import io
+import pathlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfp_dprl import export
+from tfp_dprl.experiments import deep_sea, files, folders
+from tfp_dprl.experiments.training import Training
+
+
+def write(
+    folder: pathlib.Path, training: Training, summary: dict[str, Any], returns: Sequence[float]
+) -> None:
+    policy = folder / folders.POLICY
+    new, old = (policy.with_name(policy.name + suffix) for suffix in (files.PARTIAL, ".old"))
+    for leftover in (new, old):
+        files.remove(leftover)
+    export.save_policy(training.agent.policy, new.absolute())
+    if policy.exists():
+        policy.rename(old)
+    new.rename(policy)
+    files.remove(old)
+
+    if training.visits is not None:
+        maps, size = {"visits": training.visits}, len(training.visits)
+        if hasattr(training.agent, "q_values") and size <= deep_sea.MAX_MAP_SIZE:
+            maps["uncertainty"] = deep_sea.uncertainty(training.agent, size)
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, **maps)
+        files.write(folder / folders.MAPS, buffer.getvalue())
+    if returns:
+        # Imported late, so that the first episode does not wait for matplotlib.
+        from tfp_dprl.experiments import figures
+
+        figures.save(figures.one_run(summary, returns), folder / folders.CURVE)

@@ -1,0 +1,200 @@
+"""The baseline: TF-Agents' own `DqnAgent`, behind the interface of this library's agents."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents.dqn import dqn_agent
+from tf_agents.networks import sequential
+from tf_agents.policies import tf_policy
+from tf_agents.trajectories import policy_step
+from tf_agents.utils import common
+
+from tfp_dprl import _seeds
+from tfp_dprl.experiments.collecting import frame_bytes
+from tfp_dprl.rl._checks import check_count, check_number, require
+
+_MAX_REPLAY_BYTES = 4 * 2**30
+_MAX_WEIGHTS = 10**8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DqnSettings:
+    """The defaults are those of bsuite's DQN baseline."""
+
+    epsilon: float = 0.05
+    learning_rate: float = 1e-3
+    batch_size: int = 32
+    replay_capacity: int = 10_000
+    min_replay_size: int = 100
+    target_update_period: int = 4
+
+    def __post_init__(self) -> None:
+        check_number("epsilon", self.epsilon, low=0, high=1)
+        check_number("learning_rate", self.learning_rate, positive=True)
+        check_count("replay_capacity", self.replay_capacity)
+        check_count("batch_size", self.batch_size, high=self.replay_capacity)
+        check_count("min_replay_size", self.min_replay_size, high=self.replay_capacity)
+        check_count("target_update_period", self.target_update_period)
+
+    @classmethod
+    def paper(cls) -> "DqnSettings":
+        return cls()
+
+
+class DqnAgent(tf.Module):
+    """Gives a stock `DqnAgent` one gradient step per environment step, from a replay buffer.
+
+    The stock epsilon-greedy policy and replay buffer draw from generators that no checkpoint
+    holds. Theirs are the only parts replaced here, so that a run can resume exactly.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: Any,
+        action_spec: Any,
+        *,
+        seed: int,
+        gamma: float = 0.99,
+        n_step_update: int = 1,
+        reward_scale_factor: float = 1.0,
+        hidden_sizes: Sequence[int] = (50, 50),
+        debug_summaries: bool = False,
+        settings: DqnSettings,
+    ) -> None:
+        super().__init__()
+        check_number("gamma", gamma, low=0, high=1)
+        check_number("reward_scale_factor", reward_scale_factor)
+        check_count("n_step_update", n_step_update, high=settings.replay_capacity - 1)
+        if not action_spec.dtype.is_integer or action_spec.shape.rank or action_spec.minimum != 0:
+            raise ValueError(
+                "dqn needs one discrete action numbered from 0, and cannot handle continuous "
+                f"ones. The action spec is {action_spec}."
+            )
+        needed = settings.replay_capacity * (frame_bytes(time_step_spec.observation) + 24)
+        if needed > _MAX_REPLAY_BYTES:
+            raise ValueError(
+                f"A replay_capacity of {settings.replay_capacity:,} frames would take "
+                f"{needed / 2**30:.1f} GiB here, and the limit is 4 GiB. Lower replay_capacity."
+            )
+        self._settings = settings
+        self._window = n_step_update + 1
+        network_seed, policy_seed, self._seed = _seeds.split(_seeds.as_pair(seed), 3)
+        sizes = [*hidden_sizes, int(action_spec.maximum) + 1]
+        self._agent = dqn_agent.DqnAgent(
+            time_step_spec,
+            action_spec,
+            q_network=_q_network(time_step_spec.observation, sizes, network_seed),
+            target_q_network=_q_network(time_step_spec.observation, sizes, network_seed),
+            optimizer=tf.keras.optimizers.legacy.Adam(settings.learning_rate),
+            n_step_update=n_step_update,
+            target_update_period=settings.target_update_period,
+            td_errors_loss_fn=common.element_wise_squared_loss,
+            gamma=gamma,
+            reward_scale_factor=reward_scale_factor,
+            debug_summaries=debug_summaries,
+            train_step_counter=tf.Variable(0, dtype=tf.int64, trainable=False),
+        )
+        self._agent.initialize()
+        self.policy = self._agent.policy
+        self.collect_policy = _EpsilonGreedy(self.policy, settings.epsilon, policy_seed)
+
+        spec = self._agent.collect_data_spec
+        self._frames_seen = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._replay = [
+            tf.Variable(
+                tf.zeros([settings.replay_capacity, *leaf.shape], leaf.dtype), trainable=False
+            )
+            for leaf in tf.nest.flatten(spec)
+        ]
+        chunk_spec = tf.nest.map_structure(
+            lambda leaf: tf.TensorSpec([1, None, *leaf.shape], leaf.dtype), spec
+        )
+        self.train = tf.function(self._train, input_signature=[chunk_spec], autograph=False)
+        # Tracing makes the optimizer's variables, which a checkpoint has to find in place.
+        self.train.get_concrete_function()
+
+    def _train(self, chunk: Any) -> None:
+        settings, capacity = self._settings, self._settings.replay_capacity
+        finite = tf.math.is_finite(chunk.reward)
+        with require(finite, "A reward is NaN or infinite. Check the environment."):
+            length = tf.shape(chunk.reward, tf.int64)[1]
+            seen = self._frames_seen.assign_add(length)
+        kept = tf.minimum(length, capacity)
+        rows = tf.range(seen - kept, seen) % capacity
+        for column, leaf in zip(self._replay, tf.nest.flatten(chunk), strict=True):
+            column.scatter_update(tf.IndexedSlices(leaf[0, length - kept :], rows))
+
+        def learn(step: tf.Tensor) -> tuple[tf.Tensor]:
+            starts = tf.random.stateless_uniform(
+                [settings.batch_size, 1],
+                _stream(self._seed, self._agent.train_step_counter),
+                tf.maximum(seen - capacity, 0),
+                seen - self._window + 1,
+                tf.int64,
+            )
+            rows = (starts + np.arange(self._window)) % capacity
+            sample = [column.sparse_read(rows) for column in self._replay]
+            with tf.summary.record_if(step == 0):
+                self._agent.train(tf.nest.pack_sequence_as(chunk, sample))
+            return (step + 1,)
+
+        steps = tf.math.count_nonzero(~chunk.is_boundary(), dtype=tf.int32)
+        steps = tf.where(seen >= max(settings.min_replay_size, self._window), steps, 0)
+        tf.while_loop(lambda step: step < steps, learn, (0,))
+
+
+class _EpsilonGreedy(tf_policy.TFPolicy):
+    def __init__(self, greedy: tf_policy.TFPolicy, epsilon: float, seed: tf.Tensor) -> None:
+        super().__init__(greedy.time_step_spec, greedy.action_spec)
+        self._greedy, self._epsilon, self._seed = greedy, epsilon, seed
+        self._calls = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    def _action(self, time_step: Any, policy_state: Any, seed: Any) -> policy_step.PolicyStep:
+        best = self._greedy.action(time_step).action
+        coin, die = tf.unstack(
+            tf.random.stateless_uniform(
+                [2, tf.size(best)], _stream(self._seed, self._calls.assign_add(1))
+            )
+        )
+        anything = tf.cast(die * (int(self.action_spec.maximum) + 1), best.dtype)
+        return policy_step.PolicyStep(tf.where(coin < self._epsilon, anything, best))
+
+
+def _stream(seed: tf.Tensor, counter: tf.Tensor) -> tf.Tensor:
+    return tf.cast(seed, tf.int64) + tf.stack([0, counter])
+
+
+def _q_network(observation_spec: Any, sizes: list[int], seed: tf.Tensor) -> sequential.Sequential:
+    specs = tf.nest.flatten(observation_spec)
+
+    def encode(leaf: tf.Tensor, spec: Any) -> tf.Tensor:
+        if spec.dtype.is_integer and spec.shape.rank == 0:
+            return tf.one_hot(leaf - spec.minimum, int(spec.maximum - spec.minimum) + 1)
+        flat = tf.reshape(tf.cast(leaf, tf.float32), [-1, spec.shape.num_elements()])
+        return flat / 255 if spec.dtype == tf.uint8 else flat
+
+    def features(observation: Any) -> tf.Tensor:
+        return tf.concat(list(map(encode, tf.nest.flatten(observation), specs)), -1)
+
+    for size in sizes:
+        check_count("Each of hidden_sizes", size)
+    num_inputs = features([tf.zeros([1, *spec.shape], spec.dtype) for spec in specs]).shape[1]
+    weights = sum(a * b for a, b in zip([num_inputs, *sizes], sizes, strict=False))
+    if weights > _MAX_WEIGHTS:
+        raise ValueError(
+            f"The network would have {weights:,} weights, and the limit is {_MAX_WEIGHTS:,}. "
+            "Lower hidden_sizes."
+        )
+    layer_seeds = tf.random.stateless_uniform([len(sizes)], seed, 1, 2**31 - 1, tf.int32).numpy()
+    layers = [
+        tf.keras.layers.Dense(
+            size,
+            activation="relu" if depth < len(sizes) - 1 else None,
+            kernel_initializer=tf.keras.initializers.LecunNormal(int(layer_seeds[depth])),
+        )
+        for depth, size in enumerate(sizes)
+    ]
+    return sequential.Sequential([tf.keras.layers.Lambda(features), *layers])

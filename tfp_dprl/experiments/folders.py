@@ -1,0 +1,72 @@
+"""Run folders: where they go, who may write to them, and their summary.json."""
+
+import itertools
+import json
+import pathlib
+from collections.abc import Mapping
+from typing import Any
+
+from tfp_dprl.experiments import config, files
+
+FORMAT_VERSION = 1
+SUMMARY = "summary.json"
+POLICY = "policy"
+CURVE = "learning_curve.png"
+MAPS = "deep_sea.npz"
+TENSORBOARD = "tensorboard"
+
+
+def default_path(description: Mapping[str, Any], *, resume: bool) -> pathlib.Path:
+    """The first free name under runs/; or, to resume, the last one that is taken."""
+    labels = (config.agent_label(description), config.environment_label(description))
+    name = "_".join([*map(config.file_name, labels), f"seed-{description['seed']}"])
+    latest = path = pathlib.Path("runs", name)
+    for number in itertools.count(2):
+        if not path.exists():
+            break
+        latest, path = path, path.with_name(f"{name}_{number}")
+    return latest if resume else path
+
+
+def read_summary(folder: pathlib.Path) -> dict[str, Any]:
+    path = folder / SUMMARY
+    try:
+        summary = json.loads(path.read_bytes())
+        is_newer = summary["format_version"] > FORMAT_VERSION
+        if not is_newer:
+            _ = summary["status"], summary["episodes"], summary["config"]["settings"]
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{path} is damaged, or was not written by tfp-dprl.") from None
+    if is_newer:
+        raise ValueError(f"{path} has a newer format than this tfp-dprl reads. Upgrade it.")
+    return summary
+
+
+def earlier_run(
+    folder: pathlib.Path, description: Mapping[str, Any], *, resume: bool
+) -> dict[str, Any] | None:
+    """The summary of the run to continue, or None if `folder` is free. Otherwise it raises."""
+    if not folder.exists():
+        return None
+    if not folder.is_dir():
+        raise ValueError(f"{folder} already exists and is a file. Choose another --out.")
+    # A run that was killed while it claimed the folder leaves these two at most.
+    if {path.name for path in folder.iterdir()} <= {files.LOCK, SUMMARY + files.PARTIAL}:
+        return None
+    if not (folder / SUMMARY).exists():
+        raise ValueError(
+            f"{folder} already exists, is not empty and has no {SUMMARY}, so it holds no run "
+            "to resume. Choose another --out."
+        )
+    if not resume:
+        raise ValueError(
+            f"{folder} already exists and holds a run. Add --resume to continue it, or choose "
+            "another --out."
+        )
+    summary = read_summary(folder)
+    if found := config.differences(description, summary["config"]):
+        raise ValueError(
+            f"Cannot resume {folder}: it was started with {'; '.join(found)}. Repeat the "
+            "original options, or choose another --out."
+        )
+    return summary

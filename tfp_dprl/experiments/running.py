@@ -1,0 +1,215 @@
+"""One run, from its configuration to its folder."""
+
+import contextlib
+import importlib.metadata
+import math
+import os
+import pathlib
+import platform
+import re
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+import tqdm
+
+import tfp_dprl
+from tfp_dprl.experiments import artifacts, checkpoints, deep_sea, files, folders, interrupts
+from tfp_dprl.experiments.config import RunConfig, describe
+from tfp_dprl.experiments.episode_log import EpisodeLog
+from tfp_dprl.experiments.training import Training
+
+RECENT_EPISODES = 100
+
+
+def run(
+    config: RunConfig,
+    out: str | os.PathLike[str],
+    *,
+    resume: bool = False,
+    tensorboard: bool = False,
+    checkpoint_seconds: float = 30.0,
+    progress: bool = False,
+    stop: threading.Event | None = None,
+) -> dict[str, Any]:
+    """Trains an agent, fills the folder `out`, and returns what its summary.json holds.
+
+    Runs in one process do not affect each other. Ctrl-C or SIGTERM saves a checkpoint and
+    then raises KeyboardInterrupt.
+
+    Args:
+      config: What to run.
+      out: A folder that is missing or empty, unless `resume`.
+      resume: Continue the run in `out` exactly, or start it if there is none. `config` must be
+        that run's, but for `episodes` and `until_solved`; without either, it keeps its own.
+      tensorboard: Write summaries to `out/tensorboard`.
+      checkpoint_seconds: The time between checkpoints.
+      progress: Show a progress bar on standard error.
+      stop: Once this is set, the run saves itself and returns with the status "interrupted".
+
+    Raises:
+      ValueError: The folder, the checkpoint, the agent or its data are not usable.
+    """
+    if not 0 <= checkpoint_seconds <= math.inf:
+        raise ValueError(f"checkpoint_seconds must be 0 or more, got {checkpoint_seconds!r}.")
+    folder, stop = pathlib.Path(out), stop or threading.Event()
+    description = describe(config)
+    earlier = folders.earlier_run(folder, description, resume=resume)
+    if earlier is not None:
+        description = continued(config, description, earlier["config"])
+
+    # The folder is made only once everything that can be refused has been built.
+    with Training(description, summaries=tensorboard) as training:
+        folder.mkdir(parents=True, exist_ok=True)
+        with files.locked(folder):
+            earlier = folders.earlier_run(folder, description, resume=resume)
+            session = _Session(folder, description, training, earlier)
+            with interrupts.deferred(stop):
+                try:
+                    with _plain_errors(), _summaries(folder, tensorboard):
+                        session.play(stop, checkpoint_seconds, progress)
+                except Exception as error:
+                    session.write_summary("failed", error=str(error))
+                    raise
+                return session.finish()
+
+
+def is_complete(description: dict[str, Any], outcome: dict[str, Any]) -> bool:
+    """Whether a run with this summary has done all that `description` asks."""
+    is_solved = all(outcome.get(name) for name in deep_sea.MILESTONES)
+    is_over = outcome["episodes"] >= description["episodes"]
+    return is_over or (description["until_solved"] and is_solved)
+
+
+def continued(config: RunConfig, wanted: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """The run keeps the settings it began with, even if a later version has other defaults."""
+    settings = {key: stored["settings"].get(key, v) for key, v in wanted["settings"].items()}
+    if config.episodes is None:
+        until_solved = config.until_solved or stored["until_solved"]
+        wanted = wanted | {"episodes": stored["episodes"], "until_solved": until_solved}
+    return wanted | {"settings": settings}
+
+
+class _Session:
+    """The stretch of a run that one call plays."""
+
+    def __init__(
+        self,
+        folder: pathlib.Path,
+        description: dict[str, Any],
+        training: Training,
+        earlier: dict[str, Any] | None,
+    ) -> None:
+        self._folder, self._description, self._training = folder, description, training
+        self._versions = _versions(description["environment_family"])
+        self._rows: list[dict[str, Any]] = []
+        if checkpoints.exists(folder) or (earlier and earlier["checkpoint_episode"] is not None):
+            saved = checkpoints.restore(folder, training.variables)
+            training.set_state(saved["training"])
+            self._rows = saved["rows"]
+        self._saved_at = len(self._rows) if checkpoints.exists(folder) else None
+        self._milestones = deep_sea.Milestones(description)
+        for row in self._rows:
+            self._milestones.add(row["totals"])
+        self.write_summary("running")
+        self._log = EpisodeLog(folder, self._rows, training.totals)
+
+    def play(self, stop: threading.Event, checkpoint_seconds: float, progress: bool) -> None:
+        due = time.monotonic() + checkpoint_seconds
+        with tqdm.tqdm(
+            total=max(self._description["episodes"], len(self._rows)),
+            initial=len(self._rows),
+            unit=" episodes",
+            disable=not progress,
+            dynamic_ncols=True,
+            mininterval=0.5,
+            leave=False,
+        ) as bar:
+            while not self._is_complete() and not stop.is_set():
+                if row := self._training.advance():
+                    self._record(row)
+                    bar.set_postfix_str(f"return {row['return']:.3g}", refresh=False)
+                    bar.update()
+                if time.monotonic() >= due:
+                    self._save()
+                    due = time.monotonic() + checkpoint_seconds
+
+    def finish(self) -> dict[str, Any]:
+        self._save()
+        status = "finished" if self._is_complete() else "interrupted"
+        returns = [row["return"] for row in self._rows]
+        artifacts.write(self._folder, self._training, self._summary(status), returns)
+        return self.write_summary(status)
+
+    def write_summary(self, status: str, **more: Any) -> dict[str, Any]:
+        summary = self._summary(status) | more
+        files.write_json(self._folder / folders.SUMMARY, summary)
+        return summary
+
+    def _record(self, row: dict[str, Any]) -> None:
+        self._rows.append(row)
+        self._log.add(row)
+        self._milestones.add(row["totals"])
+        if tf.summary.should_record_summaries():
+            for name in ("return", "steps"):
+                tf.summary.scalar(f"Episode/{name}", row[name], step=len(self._rows))
+
+    def _is_complete(self) -> bool:
+        outcome = {"episodes": len(self._rows), **self._milestones.reached}
+        return is_complete(self._description, outcome)
+
+    def _save(self) -> None:
+        data = {"training": self._training.get_state(), "rows": self._rows}
+        checkpoints.save(self._folder, self._training.variables, data)
+        self._saved_at = len(self._rows)
+        self.write_summary("running")
+
+    def _summary(self, status: str) -> dict[str, Any]:
+        recent = [row["return"] for row in self._rows[-RECENT_EPISODES:]]
+        return {
+            "format_version": folders.FORMAT_VERSION,
+            "status": status,
+            "episodes": len(self._rows),
+            "steps": sum(row["steps"] for row in self._rows),
+            "seconds": round(sum(row["seconds"] for row in self._rows), 3),
+            "recent_return": sum(recent) / len(recent) if recent else None,
+            **self._milestones.reached,
+            "checkpoint_episode": self._saved_at,
+            "config": self._description,
+            "versions": self._versions,
+        }
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Digs an agent's own message out of the error in which TensorFlow wraps it."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        found = re.search(r"\[tfp_dprl: (.*)\]", error.message.split("[[{{")[0], re.DOTALL)
+        if found is None:
+            raise
+        raise ValueError(found[1]) from error
+
+
+@contextlib.contextmanager
+def _summaries(folder: pathlib.Path, wanted: bool) -> Iterator[None]:
+    if not wanted:
+        yield
+        return
+    writer = tf.summary.create_file_writer(str(folder.absolute() / folders.TENSORBOARD))
+    with contextlib.closing(writer), writer.as_default():
+        yield
+
+
+def _versions(family: str) -> dict[str, str]:
+    packages = ["tensorflow-probability", "tf-agents", "bsuite", "numpy"]
+    packages += ["gymnasium"] if family == "gym" else []
+    return {
+        "tfp-dprl": tfp_dprl.__version__,
+        "python": platform.python_version(),
+        "tensorflow": tf.__version__,
+        **{name: importlib.metadata.version(name) for name in packages},
+    }

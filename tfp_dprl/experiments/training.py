@@ -1,0 +1,86 @@
+"""An agent and an environment, advanced a chunk at a time."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import time_step as ts
+
+from tfp_dprl import environments
+from tfp_dprl.environments import loading
+from tfp_dprl.experiments import agent_table, collecting, deep_sea
+
+
+class Training(contextlib.AbstractContextManager["Training"]):
+    """Everything about a run that changes as it learns. It touches no file.
+
+    Attributes:
+      agent: Built from the description.
+      variables: With `get_state()`, all that is needed to continue exactly.
+      totals: The names of bsuite's running totals; None outside bsuite.
+      visits: On Deep Sea, how often each cell was seen.
+    """
+
+    def __init__(self, description: Mapping[str, Any], *, summaries: bool) -> None:
+        name, seed = description["environment"], description["seed"]
+        family = description["environment_family"]
+        in_graph = family in loading.PORTS and not description["reference_env"]
+        load: Any = environments.load if in_graph else environments.load_py
+        environment = load(name, seed=seed)
+        self._close = getattr(environment, "close", lambda: None)
+        specs = tensor_spec.from_spec((environment.time_step_spec(), environment.action_spec()))
+        self.agent = agent_table.build(
+            description["agent"], description["settings"], specs, seed=seed, summaries=summaries
+        )
+        kind: Any = collecting.GraphCollector if in_graph else collecting.PythonCollector
+        self._collector: collecting.Collector = kind(environment, self.agent.collect_policy)
+        self.variables = tf.train.Checkpoint(
+            agent=self.agent, environment=self._collector.trackable
+        )
+        self.totals = (
+            list(environment.bsuite_info()) if hasattr(environment, "bsuite_info") else None
+        )
+        is_deep_sea = family in deep_sea.FAMILIES
+        self.visits = np.zeros(specs[0].observation.shape, np.int64) if is_deep_sea else None
+        self._episode = _new_episode()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._close()
+
+    def advance(self) -> dict[str, Any] | None:
+        """Collects a chunk and trains on it. Returns the episode's row if it has ended."""
+        start = time.perf_counter()
+        chunk, totals = self._collector.collect()
+        self.agent.train(chunk)
+        acted = chunk.step_type.numpy()[0] != ts.StepType.LAST
+        if self.visits is not None:
+            # The boundary frame's picture is blank.
+            self.visits += chunk.observation.numpy()[0].sum(0).astype(np.int64)
+        episode = self._episode
+        episode["steps"] += int(acted.sum())
+        episode["return"] += float(chunk.reward.numpy().sum(dtype=np.float64))
+        episode["seconds"] += time.perf_counter() - start
+        if acted[-1]:
+            return None
+        self._episode = _new_episode()
+        return episode | {"totals": totals}
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "environment": self._collector.get_state(),
+            "episode": self._episode,
+            "visits": None if self.visits is None else self.visits.tolist(),
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._collector.set_state(state["environment"])
+        self._episode = state["episode"]
+        self.visits = None if state["visits"] is None else np.array(state["visits"], np.int64)
+
+
+def _new_episode() -> dict[str, Any]:
+    return {"steps": 0, "return": 0.0, "seconds": 0.0}
