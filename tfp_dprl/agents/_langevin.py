@@ -13,20 +13,32 @@ from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.whitened_q_function import WhitenedQFunction
 
-_LINEAR_MOMENTUM_DECAY = float(os.environ.get("LB", 0.3))
+# Each pair is for the network and for the linear path. The linear path is close to perfectly
+# conditioned, so it can move far in a step, and momentum would only make it ring.
+_MOMENTUM_DECAY = (float(os.environ.get("NB", 0.9)), 0.3)
+_MAX_DRIFT = (float(os.environ.get("MD", 0.02)), 0.5)
+
 _MASS_MEMORY = 0.9
 _MASS_FLOOR = float(os.environ.get("MF", 0.1))
 _POWER_ITERATIONS = 2
 _DIFFERENCE = 0.01
-_MAX_DRIFT = float(os.environ.get("MD", 0.5))
+_MAX_KINETIC_TEMPERATURE = 1e8
 
 
 class TunedLangevin(tf.Module):
-    """Keeps the mass and the momentum of `SymplecticEulerLangevin` between stages.
+    """A `make_kernel_fn` that keeps `SymplecticEulerLangevin`'s mass and momentum.
 
     Curvatures span many orders of magnitude: 1 for a parameter that no data have touched,
     millions for a state visited in every episode. The mass is scaled so that the stiffest
     direction has curvature about 1, which makes one step size fit every problem.
+
+    Args:
+      q: The Q-function.
+      members: The number of particles.
+      with_network: Whether particles hold the network's parameters, or the linear path alone.
+      step_size: In units where that curvature is 1.
+      temperature: Below 1 sharpens the posterior.
+      seed: For the probes of the curvature.
     """
 
     def __init__(
@@ -34,25 +46,24 @@ class TunedLangevin(tf.Module):
         q: WhitenedQFunction,
         members: int,
         *,
+        with_network: bool,
         step_size: float,
-        momentum_decay: float,
         temperature: float,
         seed: tf.Tensor,
     ) -> None:
         super().__init__()
         self._q, self._step_size, self._temperature = q, step_size, temperature
-        inner = [members, q.network.num_parameters]
-        # The linear path is close to perfectly conditioned, so momentum would only make it ring.
-        self._decay = np.repeat(
-            np.float32([momentum_decay, _LINEAR_MOMENTUM_DECAY]), [inner[1], q.num_linear]
-        )
+        self._num_inner = q.network.num_parameters if with_network else 0
+        sizes = [self._num_inner, q.num_linear]
+        self._decay = np.repeat(np.float32(_MOMENTUM_DECAY), sizes)
+        self._max_drift = np.repeat(np.float32(_MAX_DRIFT), sizes)
         self._seeds = _seeds.Stream(seed)
-        self._mass = tf.Variable(tf.ones([members, q.num_parameters]), trainable=False)
+        self._mass = tf.Variable(tf.ones([members, sum(sizes)]), trainable=False)
         self._momentum = tf.Variable(tf.zeros_like(self._mass), trainable=False)
         self._steps = tf.Variable(0, trainable=False)
         self._linear_curvature = tf.Variable(tf.zeros([1, q.num_linear]), trainable=False)
-        self._row_norms = tf.Variable(tf.zeros(inner), trainable=False)
-        self._stiffest = tf.Variable(tf.zeros(inner), trainable=False)
+        self._row_norms = tf.Variable(tf.zeros([members, self._num_inner]), trainable=False)
+        self._stiffest = tf.Variable(tf.zeros_like(self._row_norms), trainable=False)
 
     def __call__(self, target_log_prob_fn: Callable[..., tf.Tensor], stage: Any) -> Any:
         kernel = mcmc.SymplecticEulerLangevin(
@@ -61,6 +72,7 @@ class TunedLangevin(tf.Module):
             momentum_decay=self._decay,
             temperature=self._temperature,
             mass=self._mass.read_value(),
+            max_kinetic_temperature=_MAX_KINETIC_TEMPERATURE,
             raise_on_divergence=False,
         )
         return _Continued(kernel, self._momentum, self._steps)
@@ -69,9 +81,10 @@ class TunedLangevin(tf.Module):
         """The identity, with its gradient limited to a fraction of a prior deviation a step.
 
         A unit that was inactive when the mass was tuned, or a row that the minibatch lacked,
-        can be far stiffer than its mass. In equilibrium the limit is seldom reached.
+        can be far stiffer than its mass. The limit is never below three standard deviations
+        of the gradient in equilibrium.
         """
-        limit = _MAX_DRIFT * self._mass
+        limit = tf.maximum(self._max_drift * self._mass, 3 * tf.sqrt(self._mass))
 
         @tf.custom_gradient
         def identity(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
@@ -82,14 +95,19 @@ class TunedLangevin(tf.Module):
     def tune(
         self, particles: tf.Tensor, batch: tr.Transition, precisions: tf.Tensor, memory: float
     ) -> None:
-        """Sets the mass for a likelihood whose row i has the precision `precisions[i]`."""
+        """Sets the mass for a likelihood in which row i has the precision `precisions[i]`.
+
+        `memory` is how much of the linear path's last curvature to keep at least.
+        """
         weights = precisions[:, None] * tf.one_hot(batch.action, self._q.num_actions)
-        inner = particles[:, : self._q.network.num_parameters]
-        masses = [self._network_mass(inner, batch.observation, weights)]
-        if self._q.num_linear:
+        masses = []
+        if self._num_inner:
             masses.append(
-                tf.tile(self._linear_mass(batch.observation, weights, memory), [inner.shape[0], 1])
+                self._network_mass(particles[:, : self._num_inner], batch.observation, weights)
             )
+        if self._q.num_linear:
+            mass = self._linear_mass(batch.observation, weights, memory)
+            masses.append(tf.tile(mass, [particles.shape[0], 1]))
         self._mass.assign(tf.concat(masses, 1))
 
     def _linear_mass(self, observation: Any, weights: tf.Tensor, memory: float) -> tf.Tensor:
@@ -114,20 +132,19 @@ class TunedLangevin(tf.Module):
             change = self._q.network_term(inner + step * direction, observation) - values
             return tape.gradient(values, inner, output_gradients=weights * change) / step
 
-        signs = tf.sign(tf.random.stateless_uniform(inner.shape, self._seeds()) - 0.4999999)
+        signs = tf.where(tf.random.stateless_uniform(inner.shape, self._seeds()) < 0.5, -1.0, 1.0)
         probe = gauss_newton(signs)
         blended = tf.sqrt(_MASS_MEMORY * self._row_norms**2 + (1 - _MASS_MEMORY) * probe**2)
         norms = self._row_norms.assign(tf.maximum(blended, 0.7 * tf.abs(probe)))
-        norms = norms + _MASS_FLOOR * tf.reduce_mean(norms, 1, keepdims=True)
-        scale = tf.math.rsqrt(1 + norms)
+        norms = 1 + norms + _MASS_FLOOR * tf.reduce_mean(norms, 1, keepdims=True)
+        scale = tf.math.rsqrt(norms)
 
-        vector = self._stiffest + 0.3 * tf.math.l2_normalize(scale * probe, 1) + 1e-9 * signs
+        # Power iteration, from where it ended last time. The signs keep the vector off zero.
+        vector = self._stiffest + 0.3 * tf.math.l2_normalize(scale * probe, 1)
         for _ in range(_POWER_ITERATIONS):
-            image = scale * gauss_newton(scale * tf.math.l2_normalize(vector, 1))
-            curvature = tf.norm(image, axis=1, keepdims=True)
-            vector = image + 1e-9 * signs
+            vector = scale * gauss_newton(scale * tf.math.l2_normalize(vector + 1e-6 * signs, 1))
         self._stiffest.assign(tf.math.l2_normalize(vector, 1))
-        return (1 + norms) * tf.maximum(curvature, 1.0)
+        return norms * tf.maximum(tf.norm(vector, axis=1, keepdims=True), 1.0)
 
 
 class _Continued(tfp.mcmc.TransitionKernel):
@@ -151,4 +168,10 @@ class _Continued(tfp.mcmc.TransitionKernel):
         state, results = self.inner_kernel.one_step(current_state, previous_kernel_results, seed)
         self._momentum.assign(results.momentum)
         self._steps.assign(1)
+        if os.environ.get("KT"):
+            tf.print(
+                results.kinetic_temperature,
+                tf.reduce_max(self.inner_kernel.parameters["mass"]),
+                tf.reduce_max(state),
+            )
         return state, results

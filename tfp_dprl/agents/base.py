@@ -20,7 +20,7 @@ from tfp_dprl.rl.frames import Frames, FrameStream, sampled_transitions
 from tfp_dprl.rl.q_function import QFunction, Splitter
 from tfp_dprl.rl.resizable import Resizable
 from tfp_dprl.rl.scaling import ReturnScale
-from tfp_dprl.rl.store import TransitionStore
+from tfp_dprl.rl.store import Reader, TransitionStore
 
 _MAX_PARAMETERS = 2**29  # Over all members: 2 GiB a copy, and an update makes several.
 
@@ -205,7 +205,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         """Makes the algorithm's state, and returns the first `[members, parameters]`."""
 
     @abc.abstractmethod
-    def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Callable[..., Any]) -> None:
+    def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Reader) -> None:
         """Updates `_members` from the store.
 
         Args:

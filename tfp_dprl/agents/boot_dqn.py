@@ -1,7 +1,6 @@
 """Bootstrapped DQN, with or without randomized prior functions: both papers' baseline."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -13,6 +12,7 @@ from tfp_dprl.agents.base import EnsembleAgent, Settings
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import check_count, check_number
 from tfp_dprl.rl.q_function import QFunction
+from tfp_dprl.rl.store import Reader
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,16 +101,15 @@ class BootDqnAgent(EnsembleAgent):
         )
         return self._descent.parameters()
 
-    def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Callable[..., Any]) -> None:
+    def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Reader) -> None:
         size = self._settings.batch_size
         steps = self._settings.steps_per_transition * tf.cast(tf.size(new_rows), tf.float32)
         calls = tf.cast(tf.math.ceil(steps / STEPS_PER_CALL), tf.int32)
-        ids = self._store.sample_ids(ROWS_PER_FIT, self._seeds())
-        counts = self._store.counts(ids)
+        rows = self._store.rows(ROWS_PER_FIT, read, self._seeds())
 
         def call(_: tf.Tensor) -> None:
-            chosen = draw_by_weight(counts, [STEPS_PER_CALL, size], self._seeds())
-            batch = read(tf.gather(ids, tf.reshape(chosen, [-1])))
+            chosen = draw_by_weight(rows.count, [STEPS_PER_CALL, size], self._seeds())
+            batch = read(tf.gather(rows.ids, tf.reshape(chosen, [-1])))
             masks = tf.reshape(self._masks(batch), [-1, STEPS_PER_CALL, size])
             self._descent.step(batch, tf.transpose(masks, [1, 0, 2]) / size)
 

@@ -40,7 +40,8 @@ class DpDqnSettings(Settings):
     min_steps: int = 16
     max_steps: int = 400
     target_period: int = 4
-    atom_rate: float = 0.5
+    atom_rate: float = 1.0
+    radius: float = 0.25
     replay_concentration: float = 25.0
 
     @classmethod
@@ -106,7 +107,7 @@ class DpDqnAgent(EnsembleAgent):
         steps = tf.clip_by_value(tf.cast(steps, tf.int32), settings.min_steps, settings.max_steps)
 
         def draw_and_fit(_: tf.Tensor) -> None:
-            rows = self._store.rows(self._store.sample_ids(_ROWS_PER_DRAW, self._seeds()), read)
+            rows = self._store.rows(_ROWS_PER_DRAW, read, self._seeds())
             share = tf.cast(tf.size(rows.ids) / self._store.size, tf.float32)
             self._fit(self._draw(rows, share, self._seeds()), steps)
             self._members.assign(tf.concat([self._descent.parameters(), self._members[:-1]], 0))
@@ -142,6 +143,24 @@ class DpDqnAgent(EnsembleAgent):
         log_weights = tf.concat([tf.math.log(row_weights), log_atoms], 0)
         weights = tf.math.divide_no_nan(tf.exp(log_weights - top), totals)
         n = tf.size(rows.ids)
+        x = self._q.feature_vectors(atoms.observation)
+        if tf.is_tensor(x) and settings.radius:
+            near = rows.read(self._store.rows(2048, rows.read, self._seeds()).ids)
+            y = self._q.feature_vectors(near.observation)
+            d = (
+                tf.reduce_sum(x**2, 1)[:, None]
+                + tf.reduce_sum(y**2, 1)
+                - 2 * tf.matmul(x, y, transpose_b=True)
+            )
+            cov = tf.reduce_any(
+                (d < settings.radius**2) & (atoms.action[:, None] == near.action), 1
+            )
+            return _Measure(
+                rows,
+                weights[:n],
+                atoms,
+                tf.where(cov, tf.minimum(tf.exp(log_atoms), weights[n:]), weights[n:]) * share,
+            )
         return _Measure(rows, weights[:n], atoms, weights[n:] * share)
 
     def _num_atoms(self, rows: Rows) -> tf.Tensor:

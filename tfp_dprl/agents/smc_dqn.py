@@ -1,63 +1,173 @@
 """SMC-DQN: Thompson sampling with particles that track a posterior over Q-networks."""
 
-import dataclasses
+import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, smc
+from tfp_dprl.agents._evidence import Evidence, Terms
 from tfp_dprl.agents._langevin import TunedLangevin
-from tfp_dprl.agents._loops import repeat, when
-from tfp_dprl.agents.base import EnsembleAgent, Settings
+from tfp_dprl.agents._loops import when
+from tfp_dprl.agents.base import EnsembleAgent
+from tfp_dprl.agents.smc_settings import SmcDqnSettings
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import require
 from tfp_dprl.rl.likelihoods import mixture_log_likelihood, own_log_likelihood
+from tfp_dprl.rl.store import Reader
 from tfp_dprl.rl.whitened_q_function import WhitenedQFunction
 
 tfd = tfp.distributions
+import os
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SmcDqnSettings(Settings):
-    noise_std: float = 0.1
-    likelihood: str = "mixture"
-    prior_mean: float = 1.0
-    prior_linear_std: float = 0.7
-    prior_network_std: float = 0.5
-    temperature: float = 1.0
-    tempering: str = "both"
-    target_ess: float = 0.5
-    max_stages: int = 2
-    resample_threshold: float = 0.0
-    num_moves: int = 2
-    num_final_moves: int = 3
-    step_size: float = 0.7
-    momentum_decay: float = 0.9
-    target_period: int = 4
-    max_target_updates: int = 50
-    exact_rows: int = 1024
-    batch_size: int = 256
-
-
-class _Terms(NamedTuple):
-    """Transitions, with the counts and the targets that each end of a path gives them."""
-
-    batch: tr.Transition
-    counts: tuple[tf.Tensor, tf.Tensor]
-    targets: tuple[tf.Tensor, tf.Tensor]
+_STEPS_PER_TUNING = int(os.environ.get("ST", 4))
 
 
 class SmcDqnAgent(EnsembleAgent):
+    """Algorithm 3 of van der Vaart, Yorke-Smith and Spaan (2024).
+
+    The members are particles of a posterior over the Q-network, given the data and the
+    target networks. When either changes, tempered SMC carries them to the new posterior.
+    Each episode follows one particle, drawn uniformly.
+
+    `SmcDqnSettings` has the settings, each of which may also be given as a keyword, and
+    `EnsembleAgent` the other arguments. `optimizer` is accepted and not used.
+
+    Args:
+      prior: A scalar TFP distribution on the real line, for each parameter before the
+        settings' scales are applied. By default, the standard normal.
+      make_kernel_fn: As for `smc.temper`, on `[particles, parameters]`. By default,
+        `mcmc.SymplecticEulerLangevin` with a mass that follows the curvature.
+      resample_fn: As for `smc.temper`. It matters only with a `resample_threshold`.
+    """
+
     _settings_type = SmcDqnSettings
     _default_hidden_sizes = (32, 32)
+    _q: WhitenedQFunction
 
     def __init__(
-        self, *args: Any, prior=None, make_kernel_fn=None, resample_fn=None, **kwargs: Any
+        self,
+        *args: Any,
+        prior: tfd.Distribution | None = None,
+        make_kernel_fn: Callable[..., tfp.mcmc.TransitionKernel] | None = None,
+        resample_fn: Callable[..., tf.Tensor] | None = None,
+        **kwargs: Any,
     ) -> None:
-        self._get = lambda: (prior, make_kernel_fn, resample_fn)
+        if prior is not None and not (
+            isinstance(prior, tfd.Distribution) and prior.event_shape == prior.batch_shape == []
+        ):
+            raise ValueError(
+                f"prior must be a scalar TFP distribution, such as tfd.Laplace(0., 1.); got {prior}."
+            )
+        self._prior, self._make_kernel_fn, self._resample_fn = prior, make_kernel_fn, resample_fn
         super().__init__(*args, **kwargs)
+
+    def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Reader) -> None:
+        """One step brings in the new rows (Eq. 11); each later one, new targets (Eq. 12)."""
+        settings = self._settings
+        evidence = Evidence(
+            self._store,
+            read,
+            new_rows,
+            lambda parameters, batch: self._q.targets(parameters, batch, self._gamma),
+            exact_rows=settings.exact_rows,
+            batch_size=settings.batch_size,
+        )
+        changes = tf.size(new_rows) // settings.target_period
+        changes = tf.clip_by_value(changes, 1, settings.max_target_updates)
+        is_naive = settings.tempering == "data"
+        start = self._first_moving(read(new_rows[:1]))
+
+        def step(i: tf.Tensor, state: smc.State, old_targets: tf.Tensor) -> Any:
+            when(
+                i % _STEPS_PER_TUNING == 0,
+                lambda: self._tune(state.particles, *evidence.sample(self._seeds()), memory=0.9),
+            )
+            targets = tf.cond(i == 0, lambda: old_targets, lambda: state.particles)
+            path = self._path(evidence.terms(i == 0, old_targets, targets))
+            return i + 1, self._temper(state, path, settings.tempering != "none"), targets
+
+        _, state, targets = tf.while_loop(
+            lambda i, *_: i <= (0 if is_naive else changes),
+            step,
+            (0, self._state(start), self._targets[:, start:]),
+            parallel_iterations=1,
+        )
+        self._keep(state, state.particles if is_naive else targets)
+
+    def _learn_from_sample(self, batch: tr.Transition, counts: tf.Tensor) -> None:
+        """Moves on the minibatch's estimate of the posterior, with no reweighting."""
+        state, calls = self._state(0), self._sample_calls.assign_add(1)
+        self._tune(state.particles, batch, counts, memory=0.999)
+        targets = self._q.targets(self._targets, batch, self._gamma)
+        terms = Terms(batch, counts, counts, targets, targets)
+        state = self._temper(state, self._path(lambda seed: terms), False, num_moves=1)
+        refresh = calls % self._settings.target_period == 0
+        self._keep(state, tf.cond(refresh, lambda: state.particles, self._targets.read_value))
+
+    def _path(self, get_terms: Callable[[tf.Tensor], Terms]) -> smc.Path:
+        """`prior * old likelihood ** (1 - t) * new likelihood ** t`, in one network pass."""
+        settings = self._settings
+        likelihood = (
+            mixture_log_likelihood if settings.likelihood == "mixture" else own_log_likelihood
+        )
+
+        def log_likelihoods(particles: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:
+            terms = get_terms(seed)
+            values = self._q.taken(particles, terms.batch)
+            return [
+                tf.linalg.matvec(likelihood(values, targets, settings.noise_std), counts)
+                for counts, targets in (
+                    (terms.old_counts, terms.old_targets),
+                    (terms.new_counts, terms.new_targets),
+                )
+            ]
+
+        def log_ratio(particles: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            old, new = log_likelihoods(particles, seed)
+            return new - old
+
+        def tempered(particles: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            langevin = self._langevin(particles)
+            old, new = log_likelihoods(langevin.tame(particles) if langevin else particles, seed)
+            return self._log_prior(particles) + (1 - temperature) * old + temperature * new
+
+        return smc.Path(None, log_ratio, tempered_fn=tempered, stochastic=True)
+
+    def _temper(
+        self, state: smc.State, path: smc.Path, is_tempered: bool, num_moves: int | None = None
+    ) -> smc.State:
+        settings = self._settings
+        resamples = is_tempered and settings.resample_threshold > 0
+        if not is_tempered:
+            path = smc.Path(
+                None,
+                lambda x, seed: tf.zeros(x.shape[:1]),
+                tempered_fn=path.tempered_fn,
+                stochastic=True,
+            )
+        state, info = smc.temper(
+            # Members are drawn uniformly, so without resampling old weights have no effect but
+            # to pile up on one particle, after which the ESS would allow any step.
+            state if resamples else smc.State.from_particles(state.particles),
+            path,
+            make_kernel_fn=self._make_kernel_fn or self._langevin(state.particles),
+            num_moves=settings.num_moves,
+            num_final_moves=num_moves or settings.num_final_moves,
+            schedule=smc.AdaptiveSchedule(
+                target_ess=settings.target_ess, max_stages=settings.max_stages, always_finish=True
+            )
+            if is_tempered
+            else smc.FixedSchedule([1.0]),
+            resample_threshold=settings.resample_threshold if resamples else 0.0,
+            resample_fn=self._resample_fn,
+            seed=self._seeds(),
+        )
+        return self._record(state, info)
+
+    # Bookkeeping.
 
     def _make_q_function(self, *args: Any, **kwargs: Any) -> WhitenedQFunction:
         settings = self._settings
@@ -66,142 +176,81 @@ class SmcDqnAgent(EnsembleAgent):
             mean=settings.prior_mean,
             linear_std=settings.prior_linear_std,
             network_std=settings.prior_network_std,
+            one_hot_share=settings.prior_one_hot_share,
             **kwargs,
         )
 
     def _build(self, observation_spec: Any, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
         settings = self._settings
-        a, b = _seeds.split(seed)
-        particles = tf.random.stateless_normal([settings.num_members, self._q.num_parameters], a)
+        if optimizer is not None:
+            warnings.warn("SmcDqnAgent samples its parameters and ignores optimizer.", stacklevel=4)
+        prior_seed, kernel_seed = _seeds.split(seed)
+        shape = [settings.num_members, self._q.num_parameters]
+        prior = tfd.Normal(0.0, 1.0) if self._prior is None else self._prior
+        particles = prior.sample(shape, seed=prior_seed)
         self._targets = tf.Variable(particles, trainable=False)
-        self._log_weights = tf.Variable(tf.zeros([settings.num_members]), trainable=False)
-        self._since = tf.Variable(0, trainable=False)
-        self._langevin = TunedLangevin(
-            self._q,
-            settings.num_members,
-            step_size=settings.step_size,
-            momentum_decay=settings.momentum_decay,
-            temperature=settings.temperature,
-            seed=b,
-        )
-        self._report("ess", "stages", "stage_cap_hits")
+        self._log_weights = tf.Variable(tf.zeros(shape[:1]), trainable=False)
+        self._sample_calls = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._kernels = [
+            TunedLangevin(
+                self._q,
+                settings.num_members,
+                with_network=with_network,
+                step_size=settings.step_size,
+                temperature=settings.temperature,
+                seed=kernel_seed,
+            )
+            for with_network in (False, True)
+            if self._make_kernel_fn is None
+        ]
+        self._report("ess", "stages", "stage_cap_hits", "nan_particles")
         return particles
 
-    def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Callable[..., Any]) -> None:
-        settings, store = self._settings, self._store
-        updates = tf.clip_by_value(
-            tf.size(new_rows) // settings.target_period, 1, settings.max_target_updates
-        )
-        size = store.size
-        new_counts = tf.cast(tf.math.bincount(new_rows, minlength=size), tf.float32)
+    def _log_prior(self, particles: tf.Tensor) -> tf.Tensor:
+        if self._prior is None:
+            return -0.5 * tf.reduce_sum(tf.square(particles), 1)
+        return tf.reduce_sum(self._prior.log_prob(particles), 1)
 
-        def exact():
-            ids = tf.range(size)
-            batch, counts = read(ids), store.counts(ids)
-            self._langevin.tune(
-                self._members.read_value(), batch, counts / settings.noise_std**2, 0.0
-            )
+    def _first_moving(self, batch: tr.Transition) -> int:
+        """Parameters that the data do not touch are a draw from the prior, and stay one."""
+        return self._q.network.num_parameters if self._q.ignores_network(batch.observation) else 0
 
-            def step(i, old):
-                when(i > 0, lambda: self._targets.assign(self._members))
-                new = tf.cond(
-                    i > 0, lambda: self._q.targets(self._targets, batch, self._gamma), lambda: old
-                )
-                terms = _Terms(
-                    batch, (tf.where(i > 0, counts, counts - new_counts), counts), (old, new)
-                )
-                self._temper(lambda seed: terms, False)
-                return i + 1, new
+    def _state(self, start: int) -> smc.State:
+        return smc.State(self._members[:, start:], self._log_weights.read_value(), tf.zeros([]))
 
-            first = self._q.targets(self._targets, batch, self._gamma)
-            tf.while_loop(
-                lambda i, _: i <= updates,
-                step,
-                (0, first),
-                shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, None])),
-                parallel_iterations=1,
-            )
+    def _keep(self, state: smc.State, targets: tf.Tensor) -> None:
+        start = self._q.num_parameters - targets.shape[1]
+        self._members[:, start:].assign(state.particles)
+        self._targets[:, start:].assign(targets)
+        self._log_weights.assign(state.log_weights)
 
-        def mini():
-            B = settings.batch_size
-            factor = tf.cast(size / tf.minimum(size, B), tf.float32)
+    def _langevin(self, particles: tf.Tensor) -> TunedLangevin | None:
+        """The default kernel for particles of this width, unless the user gave another."""
+        return self._kernels[particles.shape[1] > self._q.num_linear] if self._kernels else None
 
-            def tune():
-                ids = store.sample_ids(B, self._seeds())
-                self._langevin.tune(
-                    self._members.read_value(),
-                    read(ids),
-                    factor * store.counts(ids) / settings.noise_std**2,
-                    0.9,
-                )
+    def _tune(
+        self, particles: tf.Tensor, batch: tr.Transition, counts: tf.Tensor, memory: float
+    ) -> None:
+        if langevin := self._langevin(particles):
+            langevin.tune(particles, batch, counts / self._settings.noise_std**2, memory)
 
-            def step(i):
-                when(i % 10 == 0, tune)
-                old = self._targets.read_value()
-                when(i > 0, lambda: self._targets.assign(self._members))
-                new = self._targets.read_value()
-
-                def terms(seed):
-                    ids = store.sample_ids(B, seed)
-                    batch = read(ids)
-                    c = store.counts(ids)
-                    return _Terms(
-                        batch,
-                        (factor * tf.where(i > 0, c, c - tf.gather(new_counts, ids)), factor * c),
-                        (
-                            self._q.targets(old, batch, self._gamma),
-                            self._q.targets(new, batch, self._gamma),
-                        ),
-                    )
-
-                self._temper(terms, True)
-
-            repeat(updates + 1, step)
-
-        tf.cond(size <= settings.exact_rows, exact, mini)
-
-    def _temper(self, get_terms: Callable[[tf.Tensor], _Terms], stochastic: bool) -> None:
-        settings = self._settings
-        likelihood = (
-            mixture_log_likelihood if settings.likelihood == "mixture" else own_log_likelihood
-        )
-
-        def ends(particles: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:
-            terms = get_terms(seed)
-            values = self._q.taken(particles, terms.batch)
-            return [
-                tf.linalg.matvec(likelihood(values, targets, settings.noise_std), counts)
-                for counts, targets in zip(terms.counts, terms.targets, strict=True)
-            ]
-
-        def log_ratio(particles: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            start, end = ends(particles, seed)
-            return end - start
-
-        def tempered(particles: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            start, end = ends(self._langevin.tame(particles), seed)
-            return (
-                -0.5 * tf.reduce_sum(particles**2, 1)
-                + (1 - temperature) * start
-                + temperature * end
-            )
-
-        state, info = smc.temper(
-            smc.State.from_particles(self._members.read_value()),
-            smc.Path(None, log_ratio, tempered_fn=tempered, stochastic=stochastic),
-            make_kernel_fn=self._langevin,
-            num_moves=settings.num_moves,
-            num_final_moves=settings.num_final_moves,
-            schedule=smc.AdaptiveSchedule(
-                target_ess=settings.target_ess, max_stages=settings.max_stages, always_finish=True
+    def _record(self, state: smc.State, info: smc.Info) -> smc.State:
+        """Updates the diagnostics, and lets no state through from a step that failed."""
+        report = self._diagnostics
+        report["ess"].assign(info.ess[info.num_stages - 1])
+        report["stages"].assign(tf.cast(info.num_stages, tf.float32))
+        report["stage_cap_hits"].assign_add(tf.cast(~info.met_ess_target, tf.float32))
+        report["nan_particles"].assign_add(tf.cast(info.num_nan, tf.float32))
+        with (
+            require(
+                ~info.diverged,
+                "The Langevin chain diverged with step_size {}. Lower it, or raise noise_std.",
+                info.step_size,
             ),
-            resample_threshold=settings.resample_threshold,
-            seed=self._seeds(),
-        )
-        with require(info.ok, "diverged"):
-            self._members.assign(tf.identity(state.particles))
-        self._diagnostics["stages"].assign(tf.cast(info.num_stages, tf.float32))
-        self._diagnostics["ess"].assign(info.conditional_ess[0])
-
-    def _learn_from_sample(self, batch: tr.Transition, counts: tf.Tensor) -> None:
-        pass
+            require(
+                ~info.all_nan,
+                "Every particle or its likelihood is NaN. Lower the kernel's step size, and check "
+                "that the network gives finite values.",
+            ),
+        ):
+            return tf.nest.map_structure(tf.identity, state)

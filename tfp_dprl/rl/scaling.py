@@ -13,8 +13,10 @@ from tfp_dprl.rl.transitions import Transition, flat_rows
 _MAX_CATEGORIES = 4096
 
 # Costs that nothing has repaid yet count this many times: a prior worth only what the
-# agent has spent would never make it worth spending that again.
+# agent has spent would never make it worth spending that again. Where nearly every step
+# costs something, there is no cheaper way to fall back on, and they count once.
 _UNREPAID_COST_FACTOR = 3.0
+_FREE_STEPS_SHARE = 0.1
 
 
 def _num_categories(spec: tf.TensorSpec) -> int:
@@ -77,12 +79,17 @@ class ReturnScale(tf.Module):
         self._gamma = gamma
         self._running = Resizable(tf.float32)
         self._gain_and_cost = tf.Variable([0.0, 0.0], trainable=False)
+        self._free_and_all_steps = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
         self._sums = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
 
     def value(self) -> tf.Tensor:
         """1 until a reward other than 0 has been seen."""
         gain, cost = tf.unstack(self._gain_and_cost)
-        scale = tf.reduce_max([gain, cost, _UNREPAID_COST_FACTOR * (cost - gain)])
+        free, steps = tf.unstack(self._free_and_all_steps)
+        avoidable = tf.minimum(
+            tf.cast(free / tf.maximum(steps, 1), tf.float32) / _FREE_STEPS_SHARE, 1
+        )
+        scale = tf.reduce_max([gain, cost, avoidable * _UNREPAID_COST_FACTOR * (cost - gain)])
         return tf.where(scale > 0, scale, 1.0)
 
     def observe_frames(self, frames: Frames) -> None:
@@ -96,7 +103,7 @@ class ReturnScale(tf.Module):
             self._running.read(),
         )
         self._running.assign(sums[-1])
-        self._widen(sums)
+        self._record(sums, reward, frames.acted)
 
     def observe_sample(self, batch: Transition, valid: tf.Tensor) -> None:
         """Without episodes to follow, takes single rewards and mean reward times horizon."""
@@ -104,8 +111,10 @@ class ReturnScale(tf.Module):
         stopping = tf.where(valid, 1 - self._gamma * batch.discount, 0.0)
         sums = self._sums.assign_add(tf.cast(tf.reduce_sum([reward, stopping], 1), tf.float64))
         typical = tf.cast(sums[0] / tf.maximum(sums[1], 1.0), tf.float32)
-        self._widen(tf.concat([reward, [typical]], 0))
+        self._record(tf.concat([reward, [typical]], 0), reward, valid)
 
-    def _widen(self, returns: tf.Tensor) -> None:
+    def _record(self, returns: tf.Tensor, reward: tf.Tensor, is_step: tf.Tensor) -> None:
+        steps = [tf.math.count_nonzero(x) for x in (is_step & (reward >= 0), is_step)]
+        self._free_and_all_steps.assign_add(steps)
         extremes = [tf.reduce_max(returns), -tf.reduce_min(returns)]
         self._gain_and_cost.assign(tf.maximum(self._gain_and_cost, extremes))

@@ -1,7 +1,7 @@
 """Every transition seen so far, equal ones merged into one row with a count."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import tensorflow as tf
 
@@ -11,9 +11,11 @@ from tfp_dprl.rl._checks import check_count, require
 from tfp_dprl.rl.resizable import Resizable
 
 DEFAULT_BYTES = 4 * 2**30
+_SMALLEST_ONE_HOT = 16  # Below it positions save nothing, and would be a second graph to build.
 _BYTES_PER_ROW = 100  # The scalar columns and an entry of the hash table.
 
 Result = TypeVar("Result")
+Reader: TypeAlias = Callable[[tf.Tensor], tr.Transition]
 
 
 class Rows(NamedTuple):
@@ -31,7 +33,22 @@ class Rows(NamedTuple):
     count: tf.Tensor
     state_key: tf.Tensor
     action: tf.Tensor
-    read: Callable[[tf.Tensor], tr.Transition]
+    read: Reader
+
+
+def subsample(
+    size: tf.Tensor, limit: tf.Tensor | int, seed: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """All of `range(size)`, or if that is more than `limit`, one from each of `limit` strata.
+
+    Also returns how many each stands for, as float32, which makes sums unbiased.
+    """
+    count = tf.minimum(size, limit)
+    edges = tf.range(count + 1, dtype=tf.int64) * tf.cast(size, tf.int64)
+    edges = tf.cast(edges // tf.cast(tf.maximum(count, 1), tf.int64), tf.int32)
+    widths = edges[1:] - edges[:-1]
+    draws = tf.random.stateless_uniform([count], seed, 0, tf.int32.max, tf.int32)
+    return edges[:-1] + draws % widths, tf.cast(widths, tf.float32)
 
 
 class TransitionStore(tf.Module):
@@ -59,9 +76,13 @@ class TransitionStore(tf.Module):
         self.capacity = capacity
         self._spec = observation_spec
         self._sliding_window = sliding_window
-        self._may_be_one_hot = not tf.nest.is_nested(observation_spec)
+        self._may_be_one_hot = (
+            not tf.nest.is_nested(observation_spec)
+            and observation_spec.shape.num_elements() >= _SMALLEST_ONE_HOT
+        )
 
         self._num_written = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._num_merged = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._allocated = tf.Variable(0, trainable=False)
         self._one_hot = tf.Variable(self._may_be_one_hot, trainable=False)
         self._row_of_key = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, -1)
@@ -76,6 +97,11 @@ class TransitionStore(tf.Module):
     def size(self) -> tf.Tensor:
         """The number of rows."""
         return tf.cast(tf.minimum(self._num_written, self.capacity), tf.int32)
+
+    @property
+    def num_transitions(self) -> tf.Tensor:
+        """The sum of the rows' counts, as int64."""
+        return tf.cast(self.size, tf.int64) + self._num_merged
 
     def add(self, batch: tr.Transition) -> tf.Tensor:
         """Adds transitions, or none of them if there is no room. Returns the row of each."""
@@ -105,6 +131,7 @@ class TransitionStore(tf.Module):
         self._write(new_ids, tr.take(batch, first[is_new]), tf.size(new_ids))
         self._row_of_key.insert(keys, tf.cast(ids, tf.int64))
         ids = tf.gather(ids, key_index)
+        self._num_merged.assign_add(tf.cast(tf.size(ids) - tf.size(new_ids), tf.int64))
         self._count.variable.scatter_add(tf.IndexedSlices(tf.ones_like(ids, tf.int64), ids))
         return ids
 
@@ -116,7 +143,7 @@ class TransitionStore(tf.Module):
         """The transitions in these rows."""
         return self.with_reader(lambda read: tr.written_out(read(ids), self._spec))
 
-    def with_reader(self, use: Callable[[Callable[[tf.Tensor], tr.Transition]], Result]) -> Result:
+    def with_reader(self, use: Callable[[Reader], Result]) -> Result:
         """Calls `use(read)`, where `read(ids)` gives observations in their cheapest form."""
 
         def reader(observations: Callable[[int, tf.Tensor], Any]) -> Result:
@@ -136,19 +163,11 @@ class TransitionStore(tf.Module):
             self._one_hot, lambda: reader(self._by_position), lambda: reader(self._written_out)
         )
 
-    def sample_ids(self, limit: int, seed: tf.Tensor) -> tf.Tensor:
-        """All rows, or if there are more than `limit`, a random one from each of `limit` strata."""
-        size = self.size
-        count = tf.minimum(size, limit)
-        edges = tf.range(count + 1, dtype=tf.int64) * tf.cast(size, tf.int64)
-        edges = tf.cast(edges // tf.cast(tf.maximum(count, 1), tf.int64), tf.int32)
-        draws = tf.random.stateless_uniform([count], seed, 0, tf.int32.max, tf.int32)
-        return edges[:-1] + draws % (edges[1:] - edges[:-1])
-
-    def rows(self, ids: tf.Tensor, read: Callable[[tf.Tensor], tr.Transition]) -> Rows:
-        return Rows(
-            ids, self.counts(ids), self._state_key.gather(ids), self._action.gather(ids), read
-        )
+    def rows(self, limit: int, read: Reader, seed: tf.Tensor) -> Rows:
+        """All rows, or a random `limit` of them."""
+        ids, _ = subsample(self.size, limit, seed)
+        keys, actions = self._state_key.gather(ids), self._action.gather(ids)
+        return Rows(ids, self.counts(ids), keys, actions, read)
 
     def _by_position(self, side: int, ids: tf.Tensor) -> OneHot:
         return OneHot(self._positions[side].gather(ids))

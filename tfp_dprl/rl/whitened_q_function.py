@@ -6,26 +6,37 @@ from typing import Any
 import tensorflow as tf
 
 from tfp_dprl.networks.mlp import OneHot, linear
+from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.q_function import QFunction
 
 
 class WhitenedQFunction(QFunction):
     """`mean + linear_std * (features @ W) + network_std * network(scales * V)`.
 
-    The flat vector is V, then W. The linear path gives each one-hot state values of its
-    own, which data from other states cannot narrow. The network's weights have variance
-    2 / fan-in and its biases 1 / features, so it shrinks with the share of features that
-    are active: it is a small term for one-hot observations and a full one for dense ones.
+    The flat vector is V, then W. `scales` gives the network's weights variance 2 / fan-in
+    and its biases 1 / features.
+
+    On one-hot features the network is multiplied by `one_hot_share`. They say nothing of
+    which states are alike, so all that a network can carry from one to another is "values
+    are low everywhere", and a posterior that has learnt this stops exploring. The linear
+    path gives each such state values of its own.
 
     Attributes:
       num_linear: The size of W; 0 if `linear_std` is.
     """
 
     def __init__(
-        self, *args: Any, mean: float, linear_std: float, network_std: float, **kwargs: Any
+        self,
+        *args: Any,
+        mean: float,
+        linear_std: float,
+        network_std: float,
+        one_hot_share: float,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self._mean, self._linear_std, self._network_std = mean, linear_std, network_std
+        self._one_hot_share = one_hot_share if linear_std else 1.0
         self.num_linear = self.features.size * self.num_actions if linear_std else 0
         self._scales = self.network.scales(weight=math.sqrt(2), bias=self.features.size**-0.5)
 
@@ -33,20 +44,34 @@ class WhitenedQFunction(QFunction):
     def num_parameters(self) -> int:
         return self.network.num_parameters + self.num_linear
 
+    def ignores_network(self, observation: Any) -> bool:
+        """Whether the form of `observation` shows that W alone decides its values."""
+        return (
+            not self._one_hot_share and self._splitter is None and isinstance(observation, OneHot)
+        )
+
     def __call__(
         self, parameters: tf.Tensor, observation: Any, *, shared: bool = True
     ) -> tf.Tensor:
-        inner, weights = tf.split(parameters, [self.network.num_parameters, self.num_linear], -1)
-        values = self._mean + self.network_term(inner, observation, shared=shared)
-        if not self.num_linear:
-            return values
-        return values + self.linear_term(weights, self.linear_inputs(observation), shared=shared)
+        """As for `QFunction`. Where `ignores_network`, `parameters` may be W alone."""
+        inner, weights = tf.split(
+            parameters, [parameters.shape[1] - self.num_linear, self.num_linear], 1
+        )
+        values = self._mean
+        if not self.ignores_network(observation):
+            values += self.network_term(inner, observation, shared=shared)
+        if self.num_linear:
+            values += self.linear_term(weights, self.linear_inputs(observation), shared=shared)
+        return values
 
     def network_term(self, inner: tf.Tensor, observation: Any, *, shared: bool = True) -> tf.Tensor:
         inner = inner * self._scales
         if self.network.center.any():
             inner += self.network.center
-        return self._network_std * super().__call__(inner, observation, shared=shared)
+        is_one_hot = tr.one_hot_position(self.feature_vectors(observation)) >= 0
+        factor = self._network_std * tf.where(is_one_hot, self._one_hot_share, 1.0)
+        factor = factor[:, None] if shared else factor[:, None, None]
+        return factor * super().__call__(inner, observation, shared=shared)
 
     def linear_inputs(self, observation: Any) -> tf.Tensor | OneHot:
         """The features, shortened to length 1 at most, so that many are no louder than one."""
