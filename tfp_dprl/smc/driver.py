@@ -1,9 +1,10 @@
 """The tempered SMC loop: reweight, resample, move."""
 
 import functools
+import inspect
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -23,6 +24,7 @@ def sample(
     log_likelihood_fn: paths.LogLikelihood,
     *,
     num_particles: int = 1000,
+    jit_compile: bool | Literal["density"] = "density",
     seed: _seeds.Seed | None = None,
     **options: Any,
 ) -> tuple[State, Info]:
@@ -38,6 +40,7 @@ def sample(
       prior: a TFP distribution, which may be joint or constrained.
       log_likelihood_fn: maps particles, shaped like `prior.sample(n)`, to `[n]`; or `Minibatched`.
       num_particles: at least 2. All particles together may hold up to 2**28 numbers.
+      jit_compile: as for `temper`.
       seed: an integer or a seed pair.
       **options: as for `temper`.
 
@@ -53,14 +56,14 @@ def sample(
             f"{MAX_VALUES} numbers. Use at most {MAX_VALUES // size} particles."
         )
     path = paths.Path.from_prior(prior, log_likelihood_fn)
-    if path.bijector is None and options.get("make_kernel_fn") is None:
+    if options.get("make_kernel_fn") is None and paths.default_bijector(prior) is None:
         raise ValueError(
             f"The prior {prior.name} has no default bijector; it may be discrete. "
             "Pass a make_kernel_fn whose proposals stay in its support."
         )
     prior_seed, seed = _seeds.split(_seeds.as_pair(seed))
     state = State.from_particles(prior.sample(num_particles, seed=prior_seed))
-    return temper(state, path, seed=seed, **options)
+    return temper(state, path, jit_compile=jit_compile, seed=seed, **options)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -76,7 +79,7 @@ def temper(
     resample_fn: Callable[..., tf.Tensor] | None = None,
     waste_free: bool = False,
     progress: bool = False,
-    jit_compile: bool = False,
+    jit_compile: bool | Literal["density"] = False,
     seed: _seeds.Seed | None = None,
 ) -> tuple[State, Info]:
     """Carries a weighted sample from the start of `path` to its end.
@@ -98,8 +101,9 @@ def temper(
       resample_fn: one of `tfp.experimental.mcmc.resample_*`. By default systematic.
       waste_free: resample only `particles / (num_moves + 1)` ancestors and keep every state that
         their chains visit (Dau and Chopin, 2022).
-      progress: print a line for each stage to standard error. Not under XLA.
-      jit_compile: compile the loop with XLA.
+      progress: print a line for each stage to standard error. Not with `jit_compile=True`.
+      jit_compile: what XLA compiles: the whole loop (True), nothing (False), or as much as it can
+        of the path's functions and their gradients ("density").
       seed: an integer or a seed pair. Inside a `tf.function`, pass a new pair with each call.
 
     Returns:
@@ -118,8 +122,14 @@ def temper(
         raise ValueError(
             f"resample_threshold runs from 0 (never) to 1 (always), got {resample_threshold!r}."
         )
+    if jit_compile not in (True, False, "density"):
+        raise ValueError(f'jit_compile must be True, False or "density", got {jit_compile!r}.')
+    if jit_compile == "density":
+        path, jit_compile = paths.with_compiled_densities(path), False
     if progress and jit_compile:
         raise ValueError("XLA cannot print: drop progress=True or jit_compile=True.")
+    if make_kernel_fn is not None:
+        _check_kernel_fn(make_kernel_fn)
     if num_moves is None:
         num_moves = 9 if waste_free else 100 if path.stochastic else 4
     for name, value in (("num_moves", num_moves), ("num_final_moves", num_final_moves)):
@@ -296,6 +306,16 @@ def _as_state(state: State) -> State:
         raise ValueError(f"log_weights must have shape [{count}], got {log_weights.shape}.")
     log_weights = weights.normalise(tf.ensure_shape(log_weights, [count]))
     return State(particles, log_weights, tf.ensure_shape(log_evidence, []))
+
+
+def _check_kernel_fn(make_kernel_fn: moves.KernelFn) -> None:
+    try:
+        inspect.signature(make_kernel_fn).bind("target_log_prob_fn", "stage")
+    except TypeError:
+        raise TypeError(
+            "make_kernel_fn must be a function of (target_log_prob_fn, stage) that returns a "
+            f"kernel, such as smc.hmc(), got {make_kernel_fn!r}."
+        ) from None
 
 
 def _waste_free_chains(count: int, num_moves: Any, num_final_moves: Any, threshold: float) -> int:

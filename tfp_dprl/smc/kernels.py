@@ -42,10 +42,13 @@ def nuts(*, max_tree_depth: int = 6) -> moves.KernelFn:
 
 
 def mala() -> moves.KernelFn:
-    """The Metropolis-adjusted Langevin algorithm: one gradient a move."""
+    """The Metropolis-adjusted Langevin algorithm: one gradient a move.
+
+    It runs as HMC with one leapfrog step, which is the same algorithm and, unlike TFP's class of
+    this name, needs no second gradient when the step size changes.
+    """
     return tuned(
-        lambda fn, step: tfp.mcmc.MetropolisAdjustedLangevinAlgorithm(fn, step**2),
-        target_acceptance=0.57,
+        lambda fn, step: tfp.mcmc.HamiltonianMonteCarlo(fn, step, 1), target_acceptance=0.57
     )
 
 
@@ -141,11 +144,15 @@ class _WhitenedKernel(tfp.mcmc.TransitionKernel):
             # HMC keeps its acceptance rate in any dimension if the step shrinks at this rate.
             step_size = scale * self._whitening.size**-0.25 * jitter
             kernel = self._build(step_size)
-            if isinstance(kernel, tfp.mcmc.NoUTurnSampler):  # It reads its step from its results.
-                results = results._replace(
-                    step_size=tf.nest.map_structure(lambda _: step_size, results.step_size)
-                )
+            if not _results_outlive_step_size(kernel):
+                results = kernel.bootstrap_results(white)
             white, results = kernel.one_step(white, results, seed=seed)
             error = moves.acceptance_rate(results, scale.dtype) - self._target_acceptance
             scale = tf.clip_by_value(scale * tf.exp(_ADAPTATION_RATE * error), *_STEP_SCALE_RANGE)
         return self._whitening.restore(white), _WhitenedResults(white, scale, results)
+
+
+def _results_outlive_step_size(kernel: tfp.mcmc.TransitionKernel) -> bool:
+    """NUTS keeps its step size in its results and MALA its drift; other kernels may too."""
+    known = type(kernel) in (tfp.mcmc.HamiltonianMonteCarlo, tfp.mcmc.RandomWalkMetropolis)
+    return known and not kernel.parameters.get("store_parameters_in_results")

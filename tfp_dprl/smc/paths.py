@@ -93,7 +93,7 @@ class Path:
             log_ratio,
             tempered_fn=tempered,
             stochastic=any(isinstance(term, Minibatched) for term in terms),
-            bijector=default_bijector(prior),
+            bijector=_support_bijector(prior),
         )
 
 
@@ -128,5 +128,34 @@ def default_bijector(prior: tfp.distributions.Distribution) -> tfp.bijectors.Bij
     """The prior's map from unconstrained space, or None if it has none, as when it is discrete."""
     try:
         return prior.experimental_default_event_space_bijector()
-    except NotImplementedError:
+    except (NotImplementedError, AttributeError):  # The second: a joint with a discrete part.
         return None
+
+
+def _support_bijector(prior: tfp.distributions.Distribution) -> tfp.bijectors.Bijector | None:
+    """The default bijector, unless it is affine and square: then the prior has no constraint."""
+    core = prior
+    while isinstance(core, tfp.distributions.Sample | tfp.distributions.Independent):
+        core = core.distribution
+    bijector = default_bijector(core)
+    if bijector is None:
+        return None
+    if bijector.is_constant_jacobian:
+        free_shapes = bijector.inverse_event_shape(core.event_shape)
+        if tf.nest.flatten(free_shapes) == tf.nest.flatten(core.event_shape):
+            return None
+    return default_bijector(prior)
+
+
+def with_compiled_densities(path: Path) -> Path:
+    """Marks the path's operations and their gradients for XLA, which skips any it cannot take."""
+
+    def marked(fn: Any) -> Any:
+        def call(*args: Any) -> tf.Tensor:
+            with tf.xla.experimental.jit_scope():
+                return fn(*args)
+
+        return None if fn is None else call
+
+    names = ("log_base_fn", "log_ratio_fn", "tempered_fn")
+    return dataclasses.replace(path, **{name: marked(getattr(path, name)) for name in names})

@@ -29,11 +29,12 @@ class Whitening:
         self._sizes = [part.shape[1:].num_elements() for part in parts]
         self.size = sum(self._sizes)
         matrix = self._join(particles)
-        self._mean = weights.mean(log_weights, matrix)
-        stddev = weights.stddev(log_weights, matrix)
-        # A collapsed cloud says nothing of scale: guess, and let the step size adapt.
-        collapsed = stddev <= 4 * np.finfo(matrix.dtype.as_numpy_dtype).eps * abs(self._mean)
-        self._scale = tf.where(collapsed, 0.01 * tf.maximum(abs(self._mean), 1), stddev)
+        # Measured from one of the particles, a collapsed cloud has no spread even after rounding.
+        origin = tf.gather(matrix, tf.argmax(log_weights))
+        self._mean = origin + weights.mean(log_weights, matrix - origin)
+        stddev = tf.sqrt(weights.mean(log_weights, tf.square(matrix - self._mean)))
+        # It then says nothing of scale: guess, and let the step size adapt.
+        self._scale = tf.where(stddev > 0, stddev, 0.01 * tf.maximum(abs(self._mean), 1))
         self._roots: list[tf.Tensor] = []
         self._inverse_roots: list[tf.Tensor] = []
         if 1 < self.size <= min(_MAX_DENSE_SIZE, matrix.shape[0] / _PARTICLES_PER_DENSE_COORDINATE):
@@ -84,7 +85,9 @@ def _correlation_roots(rows: tf.Tensor, log_weights: tf.Tensor) -> tuple[tf.Tens
     correlation = tf.matmul(weighted, weighted, transpose_a=True)
     reliable = (effective_count > 2 * size) & tf.math.is_finite(tf.reduce_sum(correlation))
     values, vectors = tf.linalg.eigh(tf.where(reliable, correlation, np.eye(size)))
-    log_values = tf.math.log(tf.maximum(values, 1e-8))
+    # Too few distinct particles span a subspace, which moves must be free to leave.
+    reliable &= tf.reduce_min(values) > 1e-11
+    log_values = tf.math.log(values)
     # Sampling alone spreads the log eigenvalues with variance size / count. Taking that share
     # out leaves strong correlations whole, which mixing with the identity would not.
     noise = size / effective_count
