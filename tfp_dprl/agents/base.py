@@ -157,7 +157,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         build_seed, policy_seed, train_seed = _seeds.split(_seeds.as_pair(seed), 3)
         self._seeds = _seeds.Stream(train_seed)
         self._members = tf.Variable(
-            self._build(observation_spec, optimizer, build_seed), trainable=False, name="members"
+            self._build(optimizer, build_seed), trainable=False, name="members"
         )
         if train_step_counter is None:
             train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -201,7 +201,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         return QFunction(*args, **kwargs)
 
     @abc.abstractmethod
-    def _build(self, observation_spec: Any, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
+    def _build(self, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
         """Makes the algorithm's state, and returns the first `[members, parameters]`."""
 
     @abc.abstractmethod

@@ -84,7 +84,7 @@ class BootDqnAgent(EnsembleAgent):
             _WithPrior(*args, prior_scale=scale, **kwargs) if scale else QFunction(*args, **kwargs)
         )
 
-    def _build(self, observation_spec: Any, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
+    def _build(self, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
         settings, network = self._settings, self._q.network
         trained_seed, prior_seed, mask_seed = _seeds.split(seed, 3)
         self._mask_seed = tf.Variable(mask_seed, trainable=False)

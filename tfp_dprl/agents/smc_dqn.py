@@ -180,7 +180,7 @@ class SmcDqnAgent(EnsembleAgent):
             **kwargs,
         )
 
-    def _build(self, observation_spec: Any, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
+    def _build(self, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
         settings = self._settings
         if optimizer is not None:
             warnings.warn("SmcDqnAgent samples its parameters and ignores optimizer.", stacklevel=4)

@@ -69,14 +69,17 @@ class ThompsonPolicy(EnsemblePolicy):
         # A bandit's steps are all LAST, so LAST draws too.
         finished = tf.reduce_max(tf.where(is_last, age, 0))
         period = self._period.assign(tf.maximum(self._period, 2 * finished))
+        is_bandit = tf.reduce_any(is_last & (age == 1))
         age = tf.where(step_type == MID, age, 0)
         self._age.assign(age + 1)
         redraws = age % period == 0
-        tf.cond(tf.reduce_any(redraws), lambda: self._redraw(redraws, is_last), lambda: None)
+        tf.cond(
+            tf.reduce_any(redraws), lambda: self._redraw(redraws, is_last, is_bandit), lambda: None
+        )
         values = self._q(self._held.read(), observation, shared=False)[:, 0]
         return self._best(values, observation, seed)
 
-    def _redraw(self, redraws: tf.Tensor, is_last: tf.Tensor) -> None:
+    def _redraw(self, redraws: tf.Tensor, is_last: tf.Tensor, is_bandit: tf.Tensor) -> None:
         count, members = tf.size(redraws), self._members.shape[0]
         # An ordinary environment ignores the action at LAST, so that draw uses up no turn.
         used = tf.reduce_sum(tf.cast(redraws & ~is_last, tf.int32))
@@ -85,7 +88,7 @@ class ThompsonPolicy(EnsemblePolicy):
             self._turn.assign((self._turn + used) % members)
         else:
             index = self._uniform_members(count, self._seeds())
-        self._num_draws.assign_add(1)
+        self._num_draws.assign_add(tf.cast((used > 0) | is_bandit, tf.int64))
         drawn = tf.gather(self._members.read_value(), index)
         self._held.assign(
             tf.cond(

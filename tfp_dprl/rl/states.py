@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfp_dprl import _seeds
 from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import check_number
 from tfp_dprl.rl.store import Rows
 
@@ -149,6 +150,10 @@ class UniformStates(SeenStates):
 
     def sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
         states = super().sample(count, spec, seen, seed)
-        return (
-            OneHotStates().sample(count, spec, seen, seed) if isinstance(states, OneHot) else states
-        )
+        if tf.nest.is_nested(spec):
+            return states
+        uniform = OneHotStates().sample(count, spec, seen, seed)
+        if isinstance(states, OneHot):
+            return uniform
+        is_one_hot = tf.reduce_all(tr.one_hot_position(states) >= 0)
+        return tf.cond(is_one_hot, lambda: tr.dense(uniform, spec), lambda: states)
