@@ -3,6 +3,7 @@
 from tfp_dprl.distributions.bayesian_bootstrap import BayesianBootstrap
 from tfp_dprl.distributions.dirichlet_process import DirichletProcess, DirichletProcessPosterior
 from tfp_dprl.distributions.discrete_measure import DiscreteMeasure
+from tfp_dprl.distributions.galaxies import galaxy_velocities
 from tfp_dprl.distributions.random_measure import FactoredDraw
 from tfp_dprl.distributions.stick_breaking_weights import StickBreakingWeights
 from tfp_dprl.distributions.truncation import truncation_level
@@ -14,5 +15,6 @@ __all__ = [
     "DiscreteMeasure",
     "FactoredDraw",
     "StickBreakingWeights",
+    "galaxy_velocities",
     "truncation_level",
 ]
