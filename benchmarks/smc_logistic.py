@@ -1,7 +1,7 @@
 """Times `smc.sample` beside BlackJAX's adaptive tempered SMC on Bayesian logistic regression.
 
-    python -m venv /tmp/peer && /tmp/peer/bin/pip install blackjax==1.7.1
-    taskset -c 0 .venv/bin/python benchmarks/smc_logistic.py --peer-python /tmp/peer/bin/python
+    python -m venv .venv-peers && .venv-peers/bin/pip install blackjax==1.7.1
+    taskset -c 0 .venv/bin/python benchmarks/smc_logistic.py --peer-python .venv-peers/bin/python
 
 Each sampler runs in its own process, one after the other, on the same data with the same
 likelihood formula. Times are CPU seconds of that process, so other load disturbs them little.
@@ -148,8 +148,11 @@ def measure(name, python, options, truth):
     output = json.loads(worker.stdout.splitlines()[-1])
     log_evidence, stages = np.transpose(output["results"])
     start, (first, *later) = output["clock"][0], np.diff(output["clock"])
+    squares = (log_evidence - truth) ** 2
+    error = np.sqrt(squares.mean())
     return {
-        "log evidence, RMS error": np.sqrt(np.mean((log_evidence - truth) ** 2)),
+        "log evidence, RMS error": error,
+        "  its standard error": squares.std(ddof=1) / np.sqrt(len(squares)) / (2 * error),
         "log evidence, mean error": np.mean(log_evidence - truth),
         "stages": stages.mean(),
         "imports, s": start,
@@ -163,12 +166,12 @@ def measure(name, python, options, truth):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peer-python", help="a Python that has blackjax; else ours runs alone")
-    parser.add_argument("--seeds", type=int, default=20, help="runs of each sampler")
+    parser.add_argument("--seeds", type=int, default=40, help="runs of each sampler")
     parser.add_argument("--peer-step-size", type=float, default=0.08, help="BlackJAX's HMC step")
     parser.add_argument("--worker", choices=BUILDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.seeds < 1:
-        parser.error("--seeds must be at least 1")
+    if options.seeds < 2:
+        parser.error("--seeds must be at least 2")
     if options.peer_python and not shutil.which(options.peer_python):
         parser.error(f"--peer-python: no program at {options.peer_python}")
     if options.worker:
@@ -180,7 +183,8 @@ def main():
     if options.peer_python:
         columns["blackjax"] = measure("blackjax", options.peer_python, options, truth)
         ours, peer = columns.values()
-        columns["ratio"] = {row: ours[row] / peer[row] for row in ours if "mean" not in row}
+        comparable = [row for row in ours if "RMS" in row or row.endswith(", s")]
+        columns["ratio"] = {row: ours[row] / peer[row] for row in comparable}
     print(" " * 34 + "".join(f"{name:>10}" for name in columns))
     for row in columns["tfp_dprl"]:
         cells = (f"{column[row]:10.3f}" for column in columns.values() if row in column)

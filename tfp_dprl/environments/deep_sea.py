@@ -26,7 +26,7 @@ class DeepSea(Port):
         seed: int,
         batch_size: int,
     ) -> None:
-        self._size = size
+        self._size = self.horizon = size
         self._deterministic = deterministic
         self._move_cost = unscaled_move_cost / size
         rightward = np.random.RandomState(mapping_seed).binomial(1, 0.5, size * size)

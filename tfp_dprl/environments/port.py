@@ -1,6 +1,7 @@
 """What the in-graph ports share: batching, resets, randomness and compilation."""
 
 import abc
+import math
 from typing import TypeAlias
 
 import tensorflow as tf
@@ -27,6 +28,8 @@ class Port(tf_environment.TFEnvironment, tf.Module):
     """How many uniform numbers a start or a step uses."""
     totals: tuple[str, ...]
     """The entries of the state that outlive an episode: bsuite's `bsuite_info`."""
+    horizon: float = math.inf
+    """No episode has more steps."""
 
     def __init__(self, observation_shape: tuple[int, ...], *, seed: int, batch_size: int) -> None:
         tf.Module.__init__(self)

@@ -54,12 +54,22 @@ def _trajectory(steps: ts.TimeStep, actions: Any) -> trajectory.Trajectory:
     )
 
 
+def _size_variables(policy: Any) -> None:
+    """Acts once, since a policy sizes its variables at its first call and XLA cannot do that."""
+    step = tf.nest.map_structure(
+        lambda spec: tf.zeros([1, *spec.shape], spec.dtype), policy.time_step_spec
+    )
+    policy.action(step._replace(step_type=step.step_type + ts.StepType.LAST))
+
+
 class GraphCollector:
-    """One compiled call per chunk."""
+    """One call per chunk, with the policy and the environment in a single XLA loop."""
 
     def __init__(self, environment: Port, policy: Any) -> None:
         self.trackable = environment
         self._policy = policy
+        self._limit = int(min(_chunk_length(policy), environment.horizon + 1))
+        _size_variables(policy)
         self._compiled = tf.function(self._play, autograph=False).get_concrete_function()
 
     def collect(self) -> tuple[trajectory.Trajectory, dict[str, float]]:
@@ -73,13 +83,20 @@ class GraphCollector:
         pass
 
     def _play(self) -> tuple[trajectory.Trajectory, tf.Tensor]:
-        environment, limit = self.trackable, _chunk_length(self._policy)
+        count, steps, actions = tf.function(self._fill, jit_compile=True, autograph=False)()
+        steps = tf.nest.map_structure(lambda x: x[None, : count + 1], steps)
+        totals = tf.concat(list(self.trackable.bsuite_info().values()), 0)
+        return _trajectory(steps, actions[None, :count]), totals
+
+    def _fill(self) -> tuple[tf.Tensor, ts.TimeStep, tf.Tensor]:
+        """Plays into arrays of a fixed length, and says how much of them it used."""
+        environment = self.trackable
 
         def record(arrays: Any, index: Any, values: Any) -> Any:
-            return tf.nest.map_structure(lambda a, x: a.write(index, x), arrays, values)
+            return tf.nest.map_structure(lambda a, x: a.write(index, x[0]), arrays, values)
 
         def empty(spec: tf.TensorSpec) -> tf.TensorArray:
-            return tf.TensorArray(spec.dtype, 0, dynamic_size=True, element_shape=[1, *spec.shape])
+            return tf.TensorArray(spec.dtype, self._limit + 1, element_shape=spec.shape)
 
         def play_one(count: tf.Tensor, _: Any, step: ts.TimeStep, steps: Any, actions: Any) -> Any:
             action = self._policy.action(step).action
@@ -94,13 +111,12 @@ class GraphCollector:
 
         first = environment.current_time_step()
         steps = record(tf.nest.map_structure(empty, environment.time_step_spec()), 0, first)
-        *_, steps, actions = tf.while_loop(
-            lambda count, over, *_: (count < limit) & ~over[0],
+        count, _, _, steps, actions = tf.while_loop(
+            lambda count, over, *_: (count < self._limit) & ~over[0],
             play_one,
             (0, tf.constant([False]), first, steps, empty(environment.action_spec())),
         )
-        steps, actions = tf.nest.map_structure(lambda a: a.concat()[None], (steps, actions))
-        return _trajectory(steps, actions), tf.concat(list(environment.bsuite_info().values()), 0)
+        return count, *tf.nest.map_structure(lambda a: a.stack(), (steps, actions))
 
 
 class PythonCollector:
@@ -121,7 +137,8 @@ class PythonCollector:
             return policy.action(step).action[0]
 
         leaves = tf.nest.flatten((spec.step_type, spec.observation))
-        self._act = tf.function(act, autograph=False).get_concrete_function(
+        _size_variables(policy)
+        self._act = tf.function(act, jit_compile=True, autograph=False).get_concrete_function(
             *(tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in leaves)
         )
         environment.reset()

@@ -1,0 +1,54 @@
+import json
+import pathlib
+
+import pytest
+import tensorflow as tf
+
+from tfp_dprl.experiments import checkpoints
+
+
+def state(value):
+    return tf.train.Checkpoint(value=tf.Variable([value] * 10))
+
+
+@pytest.mark.parametrize("pattern", ["manifest.json", "state-*.json", "*.index", "*.data-*"])
+@pytest.mark.parametrize("harm", ["truncate", "flip", "delete"])
+def test_damage_to_any_file_is_named(pattern, harm, tmp_path):
+    checkpoints.save(tmp_path, state(1.0), {"rows": [1, 2, 3]})
+    (path,) = (tmp_path / "checkpoint").glob(pattern)
+    data = bytearray(path.read_bytes())
+    data[-20 if len(data) > 20 else 0] ^= 1
+    path.write_bytes(data if harm == "flip" else data[: len(data) // 2])
+    if harm == "delete":
+        path.unlink()
+    with pytest.raises(ValueError, match="is damaged"):
+        checkpoints.restore(tmp_path, state(0.0))
+
+
+def test_a_save_that_is_cut_short_leaves_the_one_before(tmp_path, monkeypatch):
+    checkpoints.save(tmp_path, state(1.0), "first")
+    replace = pathlib.Path.replace
+
+    def die_before_the_manifest(self, target):
+        if target.name == "manifest.json":
+            raise SystemExit
+        return replace(self, target)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(pathlib.Path, "replace", die_before_the_manifest)
+        checkpoints.save(tmp_path, state(2.0), "second")
+    restored = state(0.0)
+    assert checkpoints.restore(tmp_path, restored) == "first"
+    assert restored.value[0] == 1
+
+    checkpoints.save(tmp_path, state(3.0), "third")
+    assert len(list((tmp_path / "checkpoint").iterdir())) == 4
+
+
+def test_a_newer_format_and_another_agent_are_not_called_damaged(tmp_path):
+    checkpoints.save(tmp_path, state(1.0), None)
+    with pytest.raises(ValueError, match="does not fit this agent"):
+        checkpoints.restore(tmp_path, tf.train.Checkpoint(other=tf.Variable(0)))
+    (tmp_path / "checkpoint/manifest.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(ValueError, match="newer format"):
+        checkpoints.restore(tmp_path, state(0.0))
