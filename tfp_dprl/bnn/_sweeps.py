@@ -1,0 +1,94 @@
+"""How SMC moves networks: cycles of Langevin dynamics, each scaled to the curvature."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfp_dprl import _seeds, mcmc
+
+_STEP_SIZE = 1.2
+_LEAST_DAMPING = 0.05
+_DAMPING_PER_CYCLE = 8.0
+_CURVATURE_DRAWS = 2
+# Keeps steps to a fraction of the prior's width while the likelihood is still nearly flat.
+_LEAST_MASS = 25.0
+
+
+class SweepResults(NamedTuple):
+    diverged: tf.Tensor
+    step_size: tf.Tensor
+
+
+class Sweeps(tfp.mcmc.TransitionKernel):
+    """One step of this kernel is a cycle of `SymplecticEulerLangevin` whose step falls to 0.
+
+    The particles' spread, by which `smc.langevin` scales its steps, says little about a
+    network's posterior: that is wide along its symmetries and narrow across them. And as the
+    noise estimate falls the curvature rises a thousandfold, so each cycle measures it anew.
+
+    Args:
+      log_prob_fn: `(points, seed=)`, where the seed picks the minibatch.
+      curvature_fn: Maps `(points, seed)` to a noisy diagonal of the likelihood's curvature.
+      length: Steps in the cycle.
+      on_step: Called in the graph after each cycle.
+    """
+
+    def __init__(
+        self,
+        log_prob_fn: Callable[..., tf.Tensor],
+        curvature_fn: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+        length: tf.Tensor,
+        on_step: Callable[[], None],
+    ) -> None:
+        self._log_prob_fn, self._curvature_fn = log_prob_fn, curvature_fn
+        self._length, self._on_step = length, on_step
+
+    @property
+    def is_calibrated(self) -> bool:
+        return False
+
+    def bootstrap_results(self, init_state: tf.Tensor) -> SweepResults:
+        return SweepResults(tf.constant(False), tf.constant(_STEP_SIZE))
+
+    def one_step(
+        self, current_state: tf.Tensor, previous_kernel_results: SweepResults, seed: Any = None
+    ) -> tuple[tf.Tensor, SweepResults]:
+        mass_seed, chain_seed = _seeds.split(seed)
+        length = tf.cast(self._length, tf.float32)
+        kernel = mcmc.SymplecticEulerLangevin(
+            self._log_prob_fn,
+            _STEP_SIZE,
+            momentum_decay=1 - tf.clip_by_value(_DAMPING_PER_CYCLE / length, _LEAST_DAMPING, 0.5),
+            mass=self._mass(current_state, mass_seed),
+            stochastic=True,
+            raise_on_divergence=False,
+        )
+
+        def step(points: tf.Tensor, results: Any) -> tuple[tf.Tensor, Any]:
+            # Only the step shrinks. If the damping did too, as under the kernel's `cycle_length`,
+            # the heat of minibatch noise and discretisation error would have no time to leave.
+            factor = tf.cos(math.pi / 2 * tf.cast(results.step, tf.float32) / length)
+            return kernel.copy(step_size=_STEP_SIZE * factor).one_step(
+                points, results, seed=_seeds.fold_in(chain_seed, results.step)
+            )
+
+        points, results = tf.while_loop(
+            lambda _, results: results.step < self._length,
+            step,
+            (current_state, kernel.bootstrap_results(current_state)),
+            parallel_iterations=1,
+        )
+        self._on_step()
+        return points, previous_kernel_results._replace(diverged=results.diverged)
+
+    def _mass(self, points: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """Makes the trace of the scaled curvature, which bounds its largest eigenvalue, about 1."""
+        draws = [self._curvature_fn(points, s) for s in _seeds.split(seed, _CURVATURE_DRAWS)]
+        curvature = tf.add_n(draws) / len(draws)
+        shape = tf.sqrt(1 + tf.reduce_mean(curvature, 0))
+        traces = _LEAST_MASS + tf.reduce_sum(curvature / shape, -1, keepdims=True)
+        # A mass that followed each particle would bias it, so only outliers get their own.
+        return shape * tf.maximum(tf.reduce_mean(traces), traces / 3)

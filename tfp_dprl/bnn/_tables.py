@@ -1,0 +1,100 @@
+"""Reading arrays, pandas objects and tensors, and saying what is wrong with them."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def column_names(table: Any) -> list[str] | None:
+    return [str(name) for name in table.columns] if isinstance(table, pd.DataFrame) else None
+
+
+def as_array(table: Any, name: str) -> np.ndarray:
+    """An array with at least one row, of whatever dtype."""
+    if hasattr(table, "toarray"):
+        raise ValueError(f"{name} is a sparse matrix: pass {name}.toarray().")
+    try:
+        array = np.asarray(table)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} have different lengths.") from error
+    if array.dtype.kind in "US" and not isinstance(table, np.ndarray):
+        array = np.asarray(table, object)  # Or the numbers among text would become text too.
+    if array.ndim == 0:
+        raise ValueError(f"{name} must have one row for each example, got {table!r:.60}.")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {array.shape}.")
+    return array
+
+
+def as_numbers(table: Any, name: str) -> np.ndarray:
+    """Finite float64 values, `[rows, columns, ...]`. A vector is one column."""
+    array = as_array(table, name)
+    array = array[:, None] if array.ndim == 1 else array
+
+    def refuse(wrong: np.ndarray, what: str, mend: str) -> None:
+        if wrong.any():
+            index = tuple(np.argwhere(wrong)[0])
+            column = repr(names[index[1]]) if (names := column_names(table)) else index[1]
+            raise ValueError(
+                f"{name} has {what} in column {column}, first in row {index[0]}: "
+                f"{array[index]!s:.40}. {mend}."
+            )
+
+    refuse(pd.isna(array), "NaN or missing values", "Drop those rows or fill them in")
+    if array.dtype.kind not in "biuf":
+        is_number = np.vectorize(lambda v: isinstance(v, numbers.Real | np.bool_), otypes=[bool])
+        wrong = ~is_number(array) if array.dtype == object else np.ones(array.shape, bool)
+        refuse(
+            wrong,
+            "text or other non-numeric values",
+            "Convert the column to numbers (pandas.get_dummies does so for categories) or drop it",
+        )
+    values = array.astype(np.float64)
+    refuse(abs(values) > _LARGEST, "values that are infinite in float32", "Drop or rescale them")
+    return values
+
+
+def as_labels(table: Any) -> np.ndarray:
+    """Class labels, `[rows]`: all text or all numbers."""
+    labels = as_array(table, "y")
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.ndim != 1:
+        raise ValueError(
+            f"For classification y needs one label in each row, got shape {labels.shape}. "
+            "If it is one-hot, pass y.argmax(-1)."
+        )
+    missing = pd.isna(labels)
+    if missing.any():
+        raise ValueError(
+            f"y has NaN or missing labels, first in row {missing.argmax()}. Drop them."
+        )
+    values = [v.decode() if isinstance(v, bytes) else v for v in labels.tolist()]
+    is_text = np.array([isinstance(value, str) for value in values])
+    if is_text.all():
+        return np.array(values, object)
+    as_numbers(labels, "y")
+    return np.array(values)
+
+
+def holds_labels(table: Any) -> bool:
+    """Whether `y` is categories, truth values or text, and not measurements."""
+    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [getattr(table, "dtype", None)]
+    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes):
+        return True
+    values = as_array(table, "y").ravel()
+    kind = pd.api.types.infer_dtype(values, skipna=True)
+    if kind == "string":
+        # A numeric column with one "?" in it is read from a CSV file as all text.
+        distinct = pd.Series(values).drop_duplicates()
+        numeric = pd.to_numeric(distinct, errors="coerce").notna()
+        if numeric.sum() > 10 and numeric.mean() > 0.5:
+            example = distinct[~numeric].iloc[0] if not numeric.all() else distinct.iloc[0]
+            raise ValueError(
+                f"y is text, such as {example!r}, but mostly reads as numbers. Convert it with "
+                'pandas.to_numeric, or pass task="classification" if these are labels.'
+            )
+    return kind in ("string", "bytes", "boolean")

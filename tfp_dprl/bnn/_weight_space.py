@@ -1,0 +1,75 @@
+"""The Bayesian model over weights that SMC, HMC and variational inference share."""
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
+
+from tfp_dprl import _seeds
+from tfp_dprl.bnn import _checks
+from tfp_dprl.bnn._model import MIN_NOISE, Model
+
+# The prior on the log of the noise, which is in standard deviations of y.
+_LOG_NOISE_MEAN = -1.0
+_LOG_NOISE_STDDEV = 1.0
+
+
+class WeightSpace:
+    """Points `[members, size]` are standard normal under the prior.
+
+    A point holds the network's parameters and, if it is to be estimated, the noise.
+    """
+
+    def __init__(self, model: Model, prior_scale: float) -> None:
+        _checks.positive(prior_scale=prior_scale)
+        self.model = model
+        self._scales = model.network.scales(weight=prior_scale, bias=prior_scale)
+        self.num_noises = model.encoding.num_outputs if model.estimates_noise else 0
+        self.size = model.network.num_parameters + self.num_noises
+
+    def decode(self, points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The parameters and the noise."""
+        noise = self.model.noise
+        if self.num_noises:
+            points, tail = tf.split(points, [self.size - self.num_noises, self.num_noises], -1)
+            noise = MIN_NOISE + tf.exp(_LOG_NOISE_MEAN + _LOG_NOISE_STDDEV * tail)
+        return self.model.network.center + self._scales * points, noise
+
+    def log_prior(self, points: tf.Tensor) -> tf.Tensor:
+        """Up to a constant."""
+        return -0.5 * tf.reduce_sum(tf.square(points), -1)
+
+    def log_likelihood(self, points: tf.Tensor, data: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        """`[members, rows]`. The data are shared, or have a leading axis of members."""
+        parameters, noise = self.decode(points)
+        outputs = self.model.outputs(parameters, data[0], shared=data[1].shape.rank == 2)
+        return self.model.log_likelihood(outputs, data[1], noise)
+
+    def curvature(
+        self,
+        points: tf.Tensor,
+        data: tuple[tf.Tensor, tf.Tensor],
+        weights: tf.Tensor,
+        seed: tf.Tensor,
+    ) -> tf.Tensor:
+        """Roughly the diagonal curvature of the rows' weighted log-likelihood, like `points`.
+
+        It averages two sums of squared row gradients. That for targets which the model makes up
+        is the Fisher information. That for the real targets is larger where the fit is poor.
+        """
+        target_seed, sign_seed = _seeds.split(seed)
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(points)
+            parameters, noise = self.decode(points)
+            outputs = self.model.outputs(parameters, data[0])
+            if noise is None:
+                made_up = tfd.OneHotCategorical(outputs, dtype=tf.float32).sample(seed=target_seed)
+            else:
+                white = tf.random.stateless_normal(outputs.shape, target_seed)
+                made_up = outputs + noise[..., None, :] * white
+            # Under random signs, the square of a sum is on average the sum of the squares.
+            factors = tf.sqrt(weights) * tfp.random.rademacher(outputs.shape[:2], seed=sign_seed)
+            totals = [
+                factors * self.model.log_likelihood(outputs, targets, noise)
+                for targets in (tf.stop_gradient(made_up), data[1])
+            ]
+        return tf.add_n([tf.square(tape.gradient(total, points)) for total in totals]) / 2
