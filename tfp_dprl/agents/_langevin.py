@@ -1,6 +1,5 @@
 """SMC-DQN's default kernel: Langevin moves with a mass that follows the curvature."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +14,11 @@ from tfp_dprl.rl.whitened_q_function import WhitenedQFunction
 
 # Each pair is for the network and for the linear path. The linear path is close to perfectly
 # conditioned, so it can move far in a step, and momentum would only make it ring.
-_MOMENTUM_DECAY = (float(os.environ.get("NB", 0.9)), 0.3)
-_MAX_DRIFT = (float(os.environ.get("MD", 0.02)), 0.5)
+_MOMENTUM_DECAY = (0.9, 0.3)
+_MAX_DRIFT = (0.02, 0.5)
 
 _MASS_MEMORY = 0.9
-_MASS_FLOOR = float(os.environ.get("MF", 0.1))
+_MASS_FLOOR = 0.1
 _POWER_ITERATIONS = 2
 _DIFFERENCE = 0.01
 _MAX_KINETIC_TEMPERATURE = 1e8
@@ -168,10 +167,4 @@ class _Continued(tfp.mcmc.TransitionKernel):
         state, results = self.inner_kernel.one_step(current_state, previous_kernel_results, seed)
         self._momentum.assign(results.momentum)
         self._steps.assign(1)
-        if os.environ.get("KT"):
-            tf.print(
-                results.kinetic_temperature,
-                tf.reduce_max(self.inner_kernel.parameters["mass"]),
-                tf.reduce_max(state),
-            )
         return state, results

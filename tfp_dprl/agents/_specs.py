@@ -28,7 +28,7 @@ def check_specs(time_step_spec: ts.TimeStep, action_spec: Any) -> int:
         )
     if not isinstance(time_step_spec, ts.TimeStep):
         raise ValueError(
-            f"time_step_spec must be a TimeStep, such as env.time_step_spec(); got {time_step_spec}."
+            f"time_step_spec must be a TimeStep, like env.time_step_spec(); got {time_step_spec}."
         )
     if tf.nest.is_nested(time_step_spec.reward) or time_step_spec.reward.shape.rank:
         raise ValueError(f"The reward must be one number, got the spec {time_step_spec.reward}.")

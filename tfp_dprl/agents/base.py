@@ -19,10 +19,23 @@ from tfp_dprl.rl._checks import check_choice, check_count, check_number, require
 from tfp_dprl.rl.frames import Frames, FrameStream, sampled_transitions
 from tfp_dprl.rl.q_function import QFunction, Splitter
 from tfp_dprl.rl.resizable import Resizable
-from tfp_dprl.rl.scaling import ReturnScale
+from tfp_dprl.rl.scaling import ReturnScale, value_range, widest
 from tfp_dprl.rl.store import Reader, TransitionStore
 
 _MAX_PARAMETERS = 2**29  # Over all members: 2 GiB a copy, and an update makes several.
+
+# What to do about the arguments that only TF-Agents' DqnAgent has.
+_DQN_ONLY = {
+    "epsilon_greedy": "drop it, since the posterior does the exploring",
+    "boltzmann_temperature": "drop it, since the posterior does the exploring",
+    "td_errors_loss_fn": "drop it, since the loss is always the squared error",
+    "target_update_period": "use target_period",
+    "target_update_tau": "drop it, since targets are whole copies",
+    "target_q_network": "drop it, since the agent keeps its own targets",
+    "gradient_clipping": "give the optimizer a clipnorm",
+    "summarize_grads_and_vars": "use debug_summaries",
+    "emit_log_probability": "drop it, since the policies emit no info",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,16 +46,20 @@ class Settings:
       num_members: The size of the ensemble.
       normalize: Scale the network's inputs by the range seen so far, and its outputs by an
         estimate of the size of returns.
+      clip_targets: Keep bootstrapped values within the range that the rewards seen and the
+        prior allow. True values lie in it, and it stops errors from feeding on themselves.
       redraw_period: Where episodes do not end, learn and redraw every so many steps.
     """
 
     num_members: int = 10
     normalize: bool = True
+    clip_targets: bool = True
     redraw_period: int = 200
 
     def __post_init__(self) -> None:
         check_count("num_members", self.num_members, high=100_000)
         check_choice("normalize", self.normalize, (True, False))
+        check_choice("clip_targets", self.clip_targets, (True, False))
         check_count("redraw_period", self.redraw_period)
 
 
@@ -147,6 +164,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         self._q.unit.assign(return_scale or 1.0)
         estimates_scale = return_scale is None and self._settings.normalize
         self._return_scale = ReturnScale(self._gamma) if estimates_scale else None
+        self._value_range = tf.Variable([0.0, 0.0], trainable=False)
         self._stream = FrameStream(observation_spec, n_step_update, self._gamma)
         self._store = TransitionStore(
             observation_spec, capacity=capacity, sliding_window=sliding_window
@@ -222,6 +240,11 @@ class EnsembleAgent(tf_agent.TFAgent):
         """Declares diagnostics, which the algorithm then assigns in `_diagnostics`."""
         self._diagnostics.update({name: tf.Variable(0.0, trainable=False) for name in names})
 
+    def _limit_values(self, of_prior: Any) -> None:
+        """Clips targets to the data's range of values and the prior's, given in return units."""
+        if self._settings.clip_targets:
+            self._q.limits.assign(widest(self._value_range / self._q.unit, of_prior))
+
     # Everything else.
 
     def _resolve_settings(self, settings: Settings | None, overrides: dict[str, Any]) -> Any:
@@ -230,8 +253,10 @@ class EnsembleAgent(tf_agent.TFAgent):
             raise ValueError(f"settings must be a {kind.__name__}, got {settings!r}.")
         fields = [field.name for field in dataclasses.fields(kind)]
         if unknown := sorted(set(overrides) - set(fields)):
+            advice = [f"{key}: {_DQN_ONLY[key]}. " for key in unknown if key in _DQN_ONLY]
             raise TypeError(
                 f"{type(self).__name__} has no argument or setting {', '.join(unknown)}. "
+                f"{''.join(advice)}"
                 f"Its settings are {', '.join(fields)}."
             )
         return dataclasses.replace(settings or kind(), **overrides)
@@ -335,7 +360,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         period = self.collect_policy._period * tf.shape(frames.reward)[0]
 
         def learn() -> None:
-            self._rescale(lambda: self._store.read(new_rows))
+            self._rescale(self._store.read(new_rows))
             self._store.with_reader(lambda read: self._learn(new_rows, episodes, read))
             self._new_rows.assign(new_rows[:0])
 
@@ -345,13 +370,19 @@ class EnsembleAgent(tf_agent.TFAgent):
         assert self._replay_size is not None
         if self._return_scale is not None:
             self._return_scale.observe_sample(batch, weights > 0)
-        self._rescale(lambda: batch)
+        # A boundary frame weighs nothing, but its observation could still attract prior atoms.
+        rows = tf.where(weights > 0, tf.range(tf.size(weights)), tf.argmax(weights, 0, tf.int32))
+        batch = tr.take(batch, rows)
+        self._rescale(batch)
         size = tf.cast(self._replay_size(), tf.float32)
-        self._learn_from_sample(batch, weights * size / tf.cast(tf.size(weights), tf.float32))
+        counts = weights * size / tf.cast(tf.size(weights), tf.float32)
+        tr.in_cheapest_form(
+            batch, self.time_step_spec.observation, lambda b: self._learn_from_sample(b, counts)
+        )
 
-    def _rescale(self, get_batch: Callable[[], tr.Transition]) -> None:
+    def _rescale(self, batch: tr.Transition) -> None:
+        self._value_range.assign(widest(self._value_range, value_range(batch, self._gamma)))
         if self._settings.normalize:
-            batch = get_batch()
             self._q.observe(batch.observation)
             self._q.observe(batch.next_observation)
         if self._return_scale is not None:

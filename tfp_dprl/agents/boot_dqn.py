@@ -29,6 +29,7 @@ class BootDqnSettings(Settings):
     """
 
     normalize: bool = False
+    clip_targets: bool = False
     prior_scale: float = 5.0
     mask_probability: float = 1.0
     learning_rate: float = 1e-3
@@ -105,6 +106,7 @@ class BootDqnAgent(EnsembleAgent):
         size = self._settings.batch_size
         steps = self._settings.steps_per_transition * tf.cast(tf.size(new_rows), tf.float32)
         calls = tf.cast(tf.math.ceil(steps / STEPS_PER_CALL), tf.int32)
+        self._limit_values([0.0, 0.0])
         rows = self._store.rows(ROWS_PER_FIT, read, self._seeds())
 
         def call(_: tf.Tensor) -> None:
@@ -117,6 +119,7 @@ class BootDqnAgent(EnsembleAgent):
         self._members.assign(self._descent.parameters())
 
     def _learn_from_sample(self, batch: tr.Transition, counts: tf.Tensor) -> None:
+        self._limit_values([0.0, 0.0])
         self._descent.step(batch, (self._masks(batch) * counts / tf.reduce_sum(counts))[None])
         self._members.assign(self._descent.parameters())
 

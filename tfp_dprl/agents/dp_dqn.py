@@ -16,6 +16,7 @@ from tfp_dprl.agents.dp_settings import DpDqnSettings
 from tfp_dprl.distributions import DirichletProcess
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.base_measures import BaseMeasure
+from tfp_dprl.rl.scaling import value_range
 from tfp_dprl.rl.states import SeenStates, States, UniformStates
 from tfp_dprl.rl.store import Reader, Rows
 
@@ -86,6 +87,7 @@ class DpDqnAgent(EnsembleAgent):
         settings = self._settings
         atoms_seed, weights_seed, balance_seed = _seeds.split(seed, 3)
         atoms, usable = self._base_measure.sample(num_atoms, rows, atoms_seed)
+        self._limit_values(value_range(atoms, self._gamma) / self._q.unit)
         # Weights do not depend on atoms, so the process can be over row numbers, with -1 for
         # "an atom from the base measure", and no stored transition has to be read.
         prior = DirichletProcess(float(settings.concentration), tfd.Deterministic(-1), num_atoms)

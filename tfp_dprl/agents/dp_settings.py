@@ -73,6 +73,7 @@ class DpDqnSettings(Settings):
         """
         return cls(
             normalize=False,
+            clip_targets=False,
             truncation=100,
             prior_reward=0.0,
             prior_reward_std=1.0,

@@ -20,9 +20,10 @@ from tfp_dprl.rl.store import Reader
 from tfp_dprl.rl.whitened_q_function import WhitenedQFunction
 
 tfd = tfp.distributions
-import os
 
-_STEPS_PER_TUNING = int(os.environ.get("ST", 4))
+_STEPS_PER_TUNING = 4
+_SAMPLES_PER_TUNING = 8
+_PRIOR_REACH = 1.5  # In deviations of the prior, for clip_targets.
 
 
 class SmcDqnAgent(EnsembleAgent):
@@ -59,7 +60,7 @@ class SmcDqnAgent(EnsembleAgent):
             isinstance(prior, tfd.Distribution) and prior.event_shape == prior.batch_shape == []
         ):
             raise ValueError(
-                f"prior must be a scalar TFP distribution, such as tfd.Laplace(0., 1.); got {prior}."
+                f"prior must be a scalar TFP distribution, like tfd.Laplace(0., 1.); got {prior}."
             )
         self._prior, self._make_kernel_fn, self._resample_fn = prior, make_kernel_fn, resample_fn
         super().__init__(*args, **kwargs)
@@ -67,6 +68,7 @@ class SmcDqnAgent(EnsembleAgent):
     def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Reader) -> None:
         """One step brings in the new rows (Eq. 11); each later one, new targets (Eq. 12)."""
         settings = self._settings
+        self._limit_values(self._prior_range())
         evidence = Evidence(
             self._store,
             read,
@@ -99,13 +101,20 @@ class SmcDqnAgent(EnsembleAgent):
 
     def _learn_from_sample(self, batch: tr.Transition, counts: tf.Tensor) -> None:
         """Moves on the minibatch's estimate of the posterior, with no reweighting."""
-        state, calls = self._state(0), self._sample_calls.assign_add(1)
-        self._tune(state.particles, batch, counts, memory=0.999)
+        self._limit_values(self._prior_range())
+        start = self._first_moving(batch)
+        state = self._state(start)
+        calls = self._sample_calls.assign_add(1)
+        # The linear path's mass is cheap, and must cover every row of this very batch.
+        when(
+            (calls % _SAMPLES_PER_TUNING == 1) | self._q.ignores_network(batch.observation),
+            lambda: self._tune(state.particles, batch, counts, memory=0.999),
+        )
         targets = self._q.targets(self._targets, batch, self._gamma)
         terms = Terms(batch, counts, counts, targets, targets)
         state = self._temper(state, self._path(lambda seed: terms), False, num_moves=1)
         refresh = calls % self._settings.target_period == 0
-        self._keep(state, tf.cond(refresh, lambda: state.particles, self._targets.read_value))
+        self._keep(state, tf.where(refresh, state.particles, self._targets[:, start:]))
 
     def _path(self, get_terms: Callable[[tf.Tensor], Terms]) -> smc.Path:
         """`prior * old likelihood ** (1 - t) * new likelihood ** t`, in one network pass."""
@@ -210,6 +219,11 @@ class SmcDqnAgent(EnsembleAgent):
         if self._prior is None:
             return -0.5 * tf.reduce_sum(tf.square(particles), 1)
         return tf.reduce_sum(self._prior.log_prob(particles), 1)
+
+    def _prior_range(self) -> list[float]:
+        settings = self._settings
+        reach = _PRIOR_REACH * max(settings.prior_linear_std, settings.prior_network_std)
+        return [settings.prior_mean - reach, settings.prior_mean + reach]
 
     def _first_moving(self, batch: tr.Transition) -> int:
         """Parameters that the data do not touch are a draw from the prior, and stay one."""

@@ -117,7 +117,7 @@ def _probe(spec: tf.TensorSpec) -> tf.Tensor:
 
 
 def _check_keras_2(model: Any) -> None:
-    if not hasattr(model, "trainable_variables"):
+    if not hasattr(type(model), "trainable_variables"):
         raise ValueError(
             f"The network must be a Keras model or a TF-Agents Network, got {type(model).__name__}."
         )

@@ -23,6 +23,7 @@ class QFunction(tf.Module):
     Attributes:
       network: The built-in MLP over `features`, or the user's network as a template.
       unit: The return that an output of 1 stands for.
+      limits: The range, in that unit, to which targets clip the next state's value.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class QFunction(tf.Module):
         input_spec = _network_input_spec(observation_spec, num_actions, splitter)
         self.features = Features(input_spec)
         self.unit = tf.Variable(1.0, trainable=False)
+        self.limits = tf.Variable([-float("inf"), float("inf")], trainable=False)
         self.network: Network = (
             Mlp(self.features.size, hidden_sizes, num_actions)
             if q_network is None
@@ -107,7 +109,8 @@ class QFunction(tf.Module):
         values = self(parameters, batch.next_observation)
         best = tf.reduce_max(self.masked(values, batch.next_observation), -1)
         # A state that allows no action, as terminal ones often do, is worth nothing.
-        best = tf.where(best == -float("inf"), 0.0, best)
+        clipped = tf.maximum(tf.minimum(best, self.limits[1]), self.limits[0])
+        best = tf.where(best == -float("inf"), 0.0, clipped)
         return tf.stop_gradient(batch.reward / self.unit + gamma * batch.discount * best)
 
     def _network_input(self, observation: Any) -> Any:

@@ -68,6 +68,22 @@ class Features(tf.Module):
         return tf.concat(columns, 1)
 
 
+def value_range(batch: Transition, gamma: float) -> tf.Tensor:
+    """The least and the most that a value can be in any model made of these transitions.
+
+    A target `r + g * V` is a weighted mean of `V` and `r / (1 - g)`, so no fixed point lies
+    outside the range of the latter.
+    """
+    stopping = 1 - gamma * batch.discount
+    worth = tf.where(batch.reward == 0, 0.0, batch.reward / stopping)
+    return tf.stack([tf.reduce_min(worth), tf.reduce_max(worth)])
+
+
+def widest(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """The range that covers two ranges."""
+    return tf.stack([tf.minimum(first[0], second[0]), tf.maximum(first[1], second[1])])
+
+
 class ReturnScale(tf.Module):
     """Estimates the size of returns from the largest gain and the largest cost so far.
 

@@ -11,7 +11,6 @@ from tfp_dprl.rl._checks import check_count, require
 from tfp_dprl.rl.resizable import Resizable
 
 DEFAULT_BYTES = 4 * 2**30
-_SMALLEST_ONE_HOT = 16  # Below it positions save nothing, and would be a second graph to build.
 _BYTES_PER_ROW = 100  # The scalar columns and an entry of the hash table.
 
 Result = TypeVar("Result")
@@ -76,10 +75,7 @@ class TransitionStore(tf.Module):
         self.capacity = capacity
         self._spec = observation_spec
         self._sliding_window = sliding_window
-        self._may_be_one_hot = (
-            not tf.nest.is_nested(observation_spec)
-            and observation_spec.shape.num_elements() >= _SMALLEST_ONE_HOT
-        )
+        self._may_be_one_hot = tr.may_be_one_hot(observation_spec)
 
         self._num_written = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._num_merged = tf.Variable(0, dtype=tf.int64, trainable=False)

@@ -1,0 +1,34 @@
+# PYTHON is the interpreter that the environment is made from, and VENV is where it goes.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+# One test process per core is faster than one process that uses every core.
+PYTEST := TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 \
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+.PHONY: setup demo test test-slow lint
+
+setup: $(READY)
+
+# From Python 3.12 on, tf-agents' own pins cannot be met; before that the last line does nothing.
+$(READY): setup.cfg
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dask,dev,gymnasium]"
+	$(BIN)/python -m pip install --quiet --no-deps tf-agents==0.19.0
+	touch $@
+
+demo: $(READY)
+	$(BIN)/tfp-dprl run dp-dqn deep_sea/5 --reference-env --until-solved
+
+test: $(READY)
+	$(PYTEST)
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
