@@ -11,7 +11,7 @@ import tfp_dprl
 
 ROOT = pathlib.Path(tfp_dprl.__file__).parent
 LAYERS = [
-    *("__main__", "cli", "plots", "experiments", "export", "environments", "agents", "policies"),
+    *("__main__", "cli", "experiments", "plots", "export", "environments", "agents", "policies"),
     *("rl", "bnn", "networks", "smc", "mcmc", "distributions", "bijectors"),
     *("_seeds", "_stack", "__init__"),
 ]

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.networks import q_network, q_rnn_network
+from tf_agents.specs import tensor_spec
+
+from tests.support import random_episode, specs
+from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
+
+STEP, ACTION = specs()
+
+
+@pytest.mark.parametrize("kind", [DpDqnAgent, SmcDqnAgent, BootDqnAgent])
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ({"action_spec": tensor_spec.BoundedTensorSpec([], tf.float32, 0, 1)}, "Continuous"),
+        ({"action_spec": tensor_spec.BoundedTensorSpec([2], tf.int32, 0, 1)}, "one bounded"),
+        ({"time_step_spec": STEP.observation}, "must be a TimeStep"),
+        ({"time_step_spec": specs(tf.TensorSpec([], tf.string))[0]}, "numbers or booleans"),
+        ({"observation_and_action_constraint_splitter": lambda o: (o, o.numpy())}, "traced"),
+        ({"observation_and_action_constraint_splitter": lambda o: (o, o)}, "one entry per action"),
+        ({"gamma": 1.5}, "gamma must be between 0 and 1"),
+        ({"replay_size": 1000}, "must be a function"),
+        ({"hidden_sizes": [50_000, 50_000]}, "smaller network"),
+        ({"epsilon_greedy": 0.1}, "the posterior does the exploring"),
+    ],
+)
+def test_construction_names_the_cause(kind, arguments, reason):
+    with pytest.raises((ValueError, TypeError), match=reason):
+        kind(**{"time_step_spec": STEP, "action_spec": ACTION} | arguments)
+
+
+def test_a_negative_concentration_is_refused():
+    with pytest.raises(ValueError, match="concentration must be at least 0"):
+        DpDqnAgent(STEP, ACTION, concentration=-1)
+
+
+def test_unsuitable_networks_are_refused():
+    with pytest.raises(ValueError, match="Recurrent"):
+        DpDqnAgent(STEP, ACTION, q_rnn_network.QRnnNetwork(STEP.observation, ACTION, lstm_size=[4]))
+    with pytest.raises(ValueError, match="one unit per action"):
+        DpDqnAgent(STEP, ACTION, q_network.QNetwork(STEP.observation, specs(actions=5)[1]))
+
+
+def test_several_replicas_are_refused(monkeypatch):
+    # Real replicas need devices that can only be set up before TensorFlow's first operation.
+    monkeypatch.setattr(type(tf.distribute.get_strategy()), "num_replicas_in_sync", 2)
+    with pytest.raises(ValueError, match="Several replicas"):
+        DpDqnAgent(STEP, ACTION)
+
+
+def test_bad_experience_is_named_and_changes_nothing():
+    agent, good = BootDqnAgent(STEP, ACTION, seed=0), random_episode(np.random.default_rng(0))
+    sampled = tf.nest.map_structure(lambda x: np.repeat(x[:, :2], 64, 0), good)
+    before = [variable.numpy() for variable in agent.variables]
+    for experience, reason in [
+        (good._replace(reward=good.reward * np.nan), "reward is NaN"),
+        (good._replace(observation=good.observation + np.inf), "observation is NaN or infinite"),
+        (good._replace(discount=good.discount + 1), "discount"),
+        (good._replace(action=good.action + 2), "outside the action spec"),
+        (tf.nest.map_structure(lambda x: x[0], good), "time axis"),
+        (sampled, r"(?s)gather_all.*replay_size="),
+    ]:
+        with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=reason):
+            agent.train(experience)
+    np.testing.assert_equal([variable.numpy() for variable in agent.variables], before)
+    agent.train(good)
+    assert agent.store.num_transitions == 4

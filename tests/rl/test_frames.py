@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support import LAST, episode, in_a_row
+from tfp_dprl.rl.frames import Frames, FrameStream, sampled_transitions
+
+GAMMA = 0.5
+
+
+def as_frames(experience):
+    return Frames(*(tf.constant(getattr(experience, field)) for field in Frames._fields))
+
+
+def rows(batch):
+    """(state, reward, discount, next state); the next state of a terminal row is None."""
+    return [
+        (int(s), float(r), float(d), int(t) if d else None)
+        for s, _, r, d, t in zip(*(np.ravel(x) for x in batch), strict=True)
+    ]
+
+
+def streamed(experience, steps, cuts=()):
+    stream, found = FrameStream(tf.TensorSpec([], tf.int64), steps, GAMMA), []
+    for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+        chunk = Frames(*(x[:, start:end] for x in as_frames(experience)))
+        found += rows(stream.transitions(chunk))
+        stream.advance(chunk)
+    return found
+
+
+ENDS = episode(np.arange(4), [0, 0, 0], [1, 2, 4])
+TIMES_OUT = episode(np.arange(10, 14), [0, 0, 0], [8, 16, 32], last_discount=1.0)
+
+
+def test_terminations_stop_and_time_limits_bootstrap():
+    assert streamed(in_a_row([ENDS, TIMES_OUT]), 1) == [
+        *[(0, 1, 1, 1), (1, 2, 1, 2), (2, 4, 0, None)],
+        *[(10, 8, 1, 11), (11, 16, 1, 12), (12, 32, 1, 13)],
+    ]
+
+
+def test_n_step_returns_stop_at_the_end_of_an_episode():
+    assert sorted(streamed(in_a_row([ENDS, TIMES_OUT, ENDS]), 2)) == [
+        *[(0, 2, 0.5, 2)] * 2,
+        *[(1, 4, 0, None)] * 2,
+        *[(2, 4, 0, None)] * 2,
+        *[(10, 16, 0.5, 12), (11, 32, 0.5, 13), (12, 32, 1, 13)],
+    ]
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_any_chunks_give_the_same_transitions_in_the_same_order(steps):
+    experience = in_a_row([ENDS, TIMES_OUT, ENDS])
+    whole, rng = streamed(experience, steps), np.random.default_rng(0)
+    assert len(whole) == 9
+    for count in (1, 3, 6, 11):
+        cuts = sorted(rng.choice(np.arange(1, 12), count, replace=False))
+        assert streamed(experience, steps, cuts) == whole
+
+
+def test_a_reset_in_mid_episode_joins_nothing():
+    abandoned = tf.nest.map_structure(lambda x: x[:, :2], TIMES_OUT)
+    assert streamed(in_a_row([abandoned, ENDS]), 1) == [(10, 8, 1, 11), *streamed(ENDS, 1)]
+
+
+def test_every_step_of_a_bandit_counts():
+    pulls = ENDS._replace(
+        step_type=np.int32([[0, LAST, LAST, LAST]]),
+        next_step_type=np.int32([[LAST] * 4]),
+        discount=np.zeros([1, 4], np.float32),
+    )
+    assert streamed(pulls, 2) == [(i, r, 0, None) for i, r in enumerate([1, 2, 4, 0])]
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_replay_windows_give_the_streams_transitions_and_skip_boundaries(steps):
+    experience = in_a_row([ENDS, TIMES_OUT, ENDS])
+    windows = tf.nest.map_structure(
+        lambda x: np.stack([x[0, i : i + steps + 1] for i in range(8)]), experience
+    )
+    batch, valid = sampled_transitions(as_frames(windows), steps, GAMMA)
+    assert valid.numpy().tolist() == [True, True, True, False] * 2
+    found = [row for row, is_valid in zip(rows(batch), valid, strict=True) if is_valid]
+    assert found == sorted(streamed(in_a_row([ENDS, TIMES_OUT]), steps))

@@ -1,0 +1,106 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.networks import q_network
+from tf_agents.policies import policy_saver
+
+from tests.support import episode, specs, step_of
+from tfp_dprl import export
+from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
+
+POINTS = np.random.default_rng(0).normal(size=[40, 3]).astype(np.float32)
+
+
+@pytest.fixture(scope="module", params=["dp", "smc", "template"])
+def agent(request):
+    """Untrained members disagree, which tests an export better than trained ones."""
+    step, action = specs(actions=4)
+    if request.param == "template":
+        return BootDqnAgent(step, action, q_network.QNetwork(step.observation, action), seed=0)
+    kind = {"dp": DpDqnAgent, "smc": SmcDqnAgent}[request.param]
+    return kind(step, action, seed=0, return_scale=7.0)
+
+
+def greedy(agent, points=POINTS):
+    return agent.policy.action(step_of(points)).action.numpy()
+
+
+def test_the_greedy_export_acts_alike_at_any_batch_size(agent, tmp_path):
+    export.save_policy(agent.policy, tmp_path)
+    loaded = tf.saved_model.load(str(tmp_path))
+    assert loaded.format_version == 1 and len(set(greedy(agent))) > 1
+    for points in (POINTS, POINTS[:1]):
+        found = loaded.signatures["action"](observation=points)
+        np.testing.assert_array_equal(found["action"], greedy(agent, points))
+    moments, values = loaded.signatures["q_values"](observation=POINTS), agent.q_values(POINTS)
+    np.testing.assert_allclose(moments["mean"], np.mean(values, 0), atol=1e-4)
+    np.testing.assert_allclose(moments["std"], np.std(values, 0), atol=1e-4)
+
+
+def test_the_thompson_export_holds_a_member_in_its_state_and_can_be_reseeded(agent, tmp_path):
+    export.save_policy(agent.collect_policy, tmp_path)
+    loaded = tf.saved_model.load(str(tmp_path))
+
+    def start(seed):
+        loaded.signatures["reseed"](seed=tf.constant(seed))
+        return loaded.signatures["action"](observation=POINTS, policy_state=tf.zeros(40, tf.int32))
+
+    state = start(1)["policy_state"].numpy()
+    assert len(set(state)) >= 4
+    assert np.all(start(1)["policy_state"] == state) and np.any(start(2)["policy_state"] != state)
+    later = loaded.signatures["action"](observation=-POINTS, policy_state=state)
+    np.testing.assert_array_equal(later["policy_state"], state)
+    best = np.argmax(agent.q_values(-POINTS), 2)
+    np.testing.assert_array_equal(later["action"], best[state - 1, np.arange(40)])
+
+
+def test_the_stock_policy_saver_takes_both_policies(agent, tmp_path):
+    for name in ("policy", "collect_policy"):
+        policy_saver.PolicySaver(getattr(agent, name)).save(str(tmp_path / name))
+    loaded, step = tf.saved_model.load(str(tmp_path / "policy")), step_of(POINTS)
+    np.testing.assert_array_equal(loaded.action(step).action, greedy(agent))
+    loaded = tf.saved_model.load(str(tmp_path / "collect_policy"))
+    expected = agent.collect_policy.action(step).action
+    np.testing.assert_array_equal(loaded.action(step).action, expected)
+
+
+def test_the_greedy_policy_converts_to_tflite(agent, tmp_path):
+    export.save_tflite(agent.policy, tmp_path / "policy.tflite")
+    run = tf.lite.Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner("action")
+    assert [run(observation=x[None])["action"].item() for x in POINTS] == greedy(agent).tolist()
+    with pytest.raises(ValueError, match="Only the greedy policy"):
+        export.save_tflite(agent.collect_policy, tmp_path / "other.tflite")
+
+
+def test_a_trained_export_leaves_the_store_out_and_needs_tensorflow_alone(tmp_path):
+    spec = {"x": tf.TensorSpec([3]), "mask": tf.TensorSpec([2], tf.int32)}
+    agent = DpDqnAgent(
+        *specs(spec),
+        seed=0,
+        hidden_sizes=[8],
+        observation_and_action_constraint_splitter=lambda o: (o["x"], o["mask"]),
+    )
+    rng, size = np.random.default_rng(0), 5000
+    x, mask = rng.normal(size=[size + 1, 3]), np.ones([size + 1, 2], np.int32)
+    actions = rng.integers(2, size=size)
+    agent.train(episode({"x": x, "mask": mask}, actions, x[:-1, 0] * (2 * actions - 1)))
+    export.save_policy(agent.policy, tmp_path)
+    assert sum(path.stat().st_size for path in (tmp_path / "variables").iterdir()) < 2 * size
+
+    mask = np.int32([[1, 1]] * 30 + [[0, 1]] * 10)
+    code = f"""
+import sys, tensorflow as tf
+policy = tf.saved_model.load(sys.argv[1])
+found = policy.signatures["action"](
+    observation_x=tf.constant({POINTS.tolist()}), observation_mask=tf.constant({mask.tolist()})
+)
+assert not {{"tfp_dprl", "tf_agents", "tensorflow_probability"}} & set(sys.modules)
+print(found["action"].numpy().tolist())
+"""
+    output = subprocess.check_output([sys.executable, "-c", code, str(tmp_path)], text=True)
+    found = json.loads(output.splitlines()[-1])
+    assert found == greedy(agent, {"x": POINTS, "mask": mask}).tolist() and set(found[30:]) == {1}
