@@ -1,5 +1,7 @@
 import json
+import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -7,6 +9,7 @@ import time
 
 import pandas as pd
 import pytest
+from tensorboard.backend.event_processing import event_accumulator
 
 from tfp_dprl import cli
 
@@ -25,22 +28,94 @@ def test_help_does_not_import_tensorflow():
     assert "tensorflow" not in done.stderr
 
 
-def test_a_run_starts_quietly_and_a_second_gets_its_own_folder(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    taken = tmp_path / "runs/dqn_hidden_sizes=8,8_deep_sea-0_seed-2"
-    taken.mkdir(parents=True)
-    arguments = ["run", "dqn", "deep_sea/0", "--seed", "2", "--set", "hidden_sizes=[8,8]"]
-    done = subprocess.run([*COMMAND, *arguments, "--episodes", "3"], capture_output=True, text=True)
+@pytest.fixture(scope="module")
+def main_job(tmp_path_factory):
+    """The command as a user runs it, where an earlier run has taken the default name."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "runs/dp-dqn_deep_sea-0_seed-2").mkdir(parents=True)
+    done = subprocess.run(
+        [*COMMAND, "run", "dp-dqn", "deep_sea/0", "--seed", "2", "--until-solved", "--tensorboard"],
+        cwd=home,
+        env={key: value for key, value in os.environ.items() if not key.startswith("TF_")},
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr
-    assert all("episodes" in line for line in done.stderr.splitlines() if line.strip())
-    assert "not reached" in done.stdout
-    assert f"{taken.name}_2" in done.stdout
+    return done, home / "runs/dp-dqn_deep_sea-0_seed-2_2"
 
-    assert cli.main([*arguments, "--episodes", "5", "--resume"]) == 0
-    assert len(episodes(taken.with_name(f"{taken.name}_2"))) == 5
+
+def test_a_run_shows_a_progress_bar_a_summary_and_nothing_else(main_job):
+    done, folder = main_job
+    bars = [line for line in done.stderr.splitlines() if line.strip()]
+    assert bars
+    assert all("/10000 [" in line for line in bars), done.stderr
+    table = episodes(folder)
+    solved = table["episode"][(table["return"] > 0.5).rolling(50).sum() >= 40].min()
+    assert re.search(rf"Solved +episode {solved}\n", done.stdout)
+    assert f"{folder.name}/policy" in done.stdout.replace(os.sep, "/")
+    assert not list(folder.with_name("dp-dqn_deep_sea-0_seed-2").iterdir())
+
+
+PLAY_WITH_TENSORFLOW_ALONE = """
+import sys
+for name in ("tfp_dprl", "tf_agents", "tensorflow_probability"):
+    sys.modules[name] = None
+import bsuite, tensorflow as tf
+model, env = tf.saved_model.load(sys.argv[1]), bsuite.load_from_id("deep_sea/0")
+step = env.reset()
+while not step.last():
+    action = model.signatures["action"](observation=step.observation[None])["action"]
+    step = env.step(int(action[0]))
+print("goals:", env.bsuite_info()["denoised_return"])
+"""
+
+
+def test_the_policy_needs_tensorflow_alone_and_reaches_the_goal_in_bsuite(main_job):
+    command = [sys.executable, "-c", PLAY_WITH_TENSORFLOW_ALONE, str(main_job[1] / "policy")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "goals: 1" in done.stdout, done.stderr
+
+
+def summary_tags(folder):
+    events = event_accumulator.EventAccumulator(str(folder / "tensorboard")).Reload()
+    return set(events.Tags()["tensors"])
+
+
+def test_tensorboard_gets_the_posteriors_diagnostics(main_job):
+    wanted = {"Episode/return", "Losses/loss", "Posterior/q_spread", "Posterior/prior_mass"}
+    assert wanted <= summary_tags(main_job[1])
+
+
+def test_resume_finds_the_latest_folder_and_report_reads_it(main_job, monkeypatch, capsys):
+    folder = main_job[1]
+    monkeypatch.chdir(folder.parents[1])
+    before = (folder / "episodes.csv").read_text()
+    assert cli.main(["run", "dp-dqn", "deep_sea/0", "--seed", "2", "--resume"]) == 0
+    assert folder.name in capsys.readouterr().out
+    assert (folder / "episodes.csv").read_text() == before
     assert cli.main(["report", "runs"]) == 0
-    assert "0 of 1" in capsys.readouterr().out
+    assert "1 of 1" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "environment", "steps", "tags"),
+    [
+        ("smc-dqn", "gym:CartPole-v1,max_episode_steps=5", 5, {"ess", "stages"}),
+        ("boot-dqn", "discounting_chain/0", 100, {"q_spread"}),
+        ("bb-dqn", "bandit_noise/0", 1, {"prior_mass"}),
+        ("dp-dqn-optimism", "memory_size/3", 3, {"prior_mass"}),
+        ("smc-dqn-mcmc-only", "umbrella_distract/2", 20, {"q_spread"}),
+        ("smc-dqn-naive-target", "catch_scale/0", 9, {"ess"}),
+        ("boot-dqn-no-prior", "memory_len/0", 2, {"q_spread"}),
+    ],
+)
+def test_other_agents_train_on_other_environments(agent, environment, steps, tags, tmp_path):
+    arguments = ["run", agent, environment, "--episodes", "12", "--tensorboard"]
+    assert cli.main([*arguments, "--out", str(tmp_path)]) == 0
+    assert list(episodes(tmp_path)["steps"]) == [steps] * 12
+    assert (tmp_path / "policy/saved_model.pb").exists()
+    assert {f"Posterior/{tag}" for tag in tags} <= summary_tags(tmp_path)
 
 
 @pytest.mark.parametrize(

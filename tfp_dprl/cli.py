@@ -4,8 +4,10 @@ Everything that imports TensorFlow is imported inside a command, so `--help` ans
 """
 
 import argparse
+import atexit
 import collections
 import contextlib
+import gc
 import importlib
 import inspect
 import itertools
@@ -28,6 +30,10 @@ _FAILED, _REFUSED, _INTERRUPTED = 1, 2, 130
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
     arguments = _parser().parse_args(argv)
+    # TensorFlow's import and tracing make millions of lasting objects. Searching them for garbage
+    # at the usual rate, and again on the way out, would take three seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if sys.version_info >= (3, 12):
         # The newer TensorFlow defaults to Keras 3, and TF-Agents' networks need Keras 2.
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")

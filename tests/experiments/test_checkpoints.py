@@ -52,3 +52,12 @@ def test_a_newer_format_and_another_agent_are_not_called_damaged(tmp_path):
     (tmp_path / "checkpoint/manifest.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(ValueError, match="newer format"):
         checkpoints.restore(tmp_path, state(0.0))
+
+
+@pytest.mark.parametrize("name", ["run [1]", "a*b?", "ünï $x"])
+def test_any_folder_name_will_do(name, tmp_path):
+    (tmp_path / name).mkdir()
+    checkpoints.save(tmp_path / name, state(1.0), "data")
+    restored = state(0.0)
+    assert checkpoints.restore(tmp_path / name, restored) == "data"
+    assert restored.value[0] == 1

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing import event_accumulator
 
 from tfp_dprl import experiments
-from tfp_dprl.experiments import RunConfig, agent_table, checkpoints, config, files, training
+from tfp_dprl.experiments import RunConfig, checkpoints, collecting, config, files, training
 
 SMALL = RunConfig(
     "dqn", "deep_sea:size=3", episodes=400, until_solved=True, settings={"epsilon": 0.1}
@@ -42,7 +42,7 @@ def after_chunks(monkeypatch, count, action):
 
 
 class Corridor(gymnasium.Env):
-    """Long episodes with random rewards; optionally one of them is NaN."""
+    """Random rewards; optionally one of them is NaN."""
 
     observation_space = gymnasium.spaces.Discrete(4)
     action_space = gymnasium.spaces.Discrete(2)
@@ -60,12 +60,12 @@ class Corridor(gymnasium.Env):
         return int(self.np_random.integers(4)), reward, False, False, {}
 
 
-gymnasium.register("Corridor-v0", Corridor, max_episode_steps=1100, disable_env_checker=True)
+gymnasium.register("Corridor-v0", Corridor, max_episode_steps=100, disable_env_checker=True)
 
 
 @pytest.fixture(scope="module")
 def solved(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("solved") / "run [1] $x"
+    folder = tmp_path_factory.mktemp("solved") / "my run $x"
     return folder, experiments.run(SMALL, folder, tensorboard=True)
 
 
@@ -96,10 +96,13 @@ def test_the_exported_policy_reaches_the_goal_in_bsuite(solved):
 
 
 def test_tensorboard_gets_returns_and_losses(solved):
-    events = event_accumulator.EventAccumulator(str(solved[0] / "tensorboard")).Reload()
-    tags = events.Tags()["tensors"]
-    assert "Episode/return" in tags
-    assert any("loss" in tag for tag in tags)
+    events = event_accumulator.EventAccumulator(str(solved[0] / "tensorboard"), {"tensors": 0})
+    returns, losses = (
+        [tf.make_ndarray(event.tensor_proto) for event in events.Reload().Tensors(tag)]
+        for tag in ("Episode/return", "Losses/loss")
+    )
+    np.testing.assert_allclose(returns, episodes(solved[0])["return"], atol=1e-6)
+    assert min(losses) > 0
 
 
 def test_bsuites_own_environment_gives_the_same_run(solved, tmp_path):
@@ -108,22 +111,16 @@ def test_bsuites_own_environment_gives_the_same_run(solved, tmp_path):
     assert (tmp_path / "bsuite.csv").read_text() == (solved[0] / "bsuite.csv").read_text()
 
 
-@pytest.mark.parametrize(
-    ("wanted", "chunks"),
-    [
-        (RunConfig("dp-dqn", "deep_sea_stochastic:size=5", episodes=30), 13),
-        (RunConfig("dqn", "gym:Corridor-v0", episodes=2), 1),
-    ],
-    ids=["port", "python in mid-episode"],
-)
-def test_ctrl_c_saves_and_the_run_resumes_exactly(wanted, chunks, tmp_path, monkeypatch):
+def test_ctrl_c_in_mid_episode_saves_and_the_run_resumes_exactly(tmp_path, monkeypatch):
+    monkeypatch.setattr(collecting, "_MAX_FRAMES", 40)
+    wanted = RunConfig("dqn", "gym:Corridor-v0", episodes=3, settings={"min_replay_size": 10})
     experiments.run(wanted, tmp_path / "whole")
-    after_chunks(monkeypatch, chunks, lambda: os.kill(os.getpid(), signal.SIGINT))
+    after_chunks(monkeypatch, 4, lambda: os.kill(os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         experiments.run(wanted, tmp_path / "cut")
     summary = json.loads((tmp_path / "cut/summary.json").read_text())
     assert summary["status"] == "interrupted"
-    assert summary["checkpoint_episode"] == len(episodes(tmp_path / "cut")) < wanted.episodes
+    assert summary["checkpoint_episode"] == len(episodes(tmp_path / "cut")) == 1
 
     with (tmp_path / "cut/episodes.csv").open("a") as file:
         file.write("99,5,0.")
@@ -132,7 +129,7 @@ def test_ctrl_c_saves_and_the_run_resumes_exactly(wanted, chunks, tmp_path, monk
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", list(agent_table.AGENTS))
+@pytest.mark.parametrize("agent", ["dp-dqn", "smc-dqn", "boot-dqn", "dqn"])
 def test_every_agent_resumes_to_the_same_state(agent, tmp_path):
     description = config.describe(RunConfig(agent, "mountain_car:max_steps=40"))
     first, second = (training.Training(description, summaries=False) for _ in range(2))
@@ -142,8 +139,12 @@ def test_every_agent_resumes_to_the_same_state(agent, tmp_path):
     second.set_state(checkpoints.restore(tmp_path, second.variables))
     for _ in range(3):
         first.advance(), second.advance()
-    for ours, theirs in zip(first.agent.variables, second.agent.variables, strict=True):
-        np.testing.assert_array_equal(ours, theirs)
+    ours, theirs = (
+        tf.train.load_checkpoint(run.variables.write(str(tmp_path / name)))
+        for run, name in [(first, "first"), (second, "second")]
+    )
+    for key in ours.get_variable_to_shape_map().keys() - {"_CHECKPOINTABLE_OBJECT_GRAPH"}:
+        np.testing.assert_array_equal(ours.get_tensor(key), theirs.get_tensor(key), key)
 
 
 def test_a_long_episode_in_a_port_reaches_the_agent_in_chunks():

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+import distributed
 import pandas as pd
 import pytest
 
@@ -78,7 +79,6 @@ def test_local_processes_carry_on_past_a_refusal_and_a_crash(reference, tmp_path
 
 @pytest.mark.slow
 def test_dask_survives_the_loss_of_a_worker(reference, tmp_path):
-    distributed = pytest.importorskip("distributed")
     with (
         distributed.LocalCluster(
             n_workers=2,

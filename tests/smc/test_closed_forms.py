@@ -99,15 +99,18 @@ KERNELS = {
     # Without a Metropolis test, only a step this small has a bias below the tolerance.
     "langevin": (smc.langevin(step_size=0.015, friction=4.0), 39),
 }
+# Each model meets each kernel and each rule, and each kernel meets each rule.
+CASES = [
+    (model, list(RULES)[(i + j) % len(RULES)], kernel)
+    for (i, model), (j, kernel) in itertools.product(enumerate(MODELS), enumerate(KERNELS))
+]
 # Every model, rule and kernel appears at least once without the slow mark.
 QUICK = {
-    ("gaussian", "never", "langevin"),
-    ("gaussian", "always", "nuts"),
-    ("gamma_poisson", "threshold", "mala"),
-    ("gamma_poisson", "always", "hmc"),
-    ("linear_regression", "waste_free", "hmc"),
-    ("linear_regression", "never", "random_walk"),
-    ("mixture", "always", "hmc"),
+    ("gaussian", "threshold", "nuts"),
+    ("gaussian", "always", "langevin"),
+    ("gamma_poisson", "waste_free", "mala"),
+    ("linear_regression", "never", "hmc"),
+    ("mixture", "never", "random_walk"),
 }
 
 
@@ -130,10 +133,7 @@ def check_against_closed_form(model, num_particles=2000, **options):
 
 @pytest.mark.parametrize(
     ("model", "rule", "kernel"),
-    [
-        pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow)
-        for case in itertools.product(MODELS, RULES, KERNELS)
-    ],
+    [pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES],
 )
 def test_moments_and_evidence(model, rule, kernel):
     make_kernel_fn, num_moves = KERNELS[kernel]

@@ -4,11 +4,15 @@ Each save writes new files, then replaces the manifest in one step, and only the
 the old files. So the manifest always names a complete checkpoint.
 """
 
+import contextlib
 import hashlib
 import json
 import os
 import pathlib
 import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -55,13 +59,25 @@ def restore(run: pathlib.Path, variables: tf.train.Checkpoint) -> Any:
     """Fills `variables` and returns the plain data."""
     prefix = _verified_prefix(run)
     try:
-        variables.read(str(prefix.absolute())).expect_partial().assert_existing_objects_matched()
+        with _literal_name(prefix.absolute()) as name:
+            variables.read(name).expect_partial().assert_existing_objects_matched()
     except (AssertionError, ValueError, tf.errors.OpError) as error:
         raise ValueError(
             f"The checkpoint in {prefix.parent} is intact but does not fit this agent. Resume "
             f"with the versions that summary.json lists. Cause: {str(error)[:200]}"
         ) from error
     return json.loads(prefix.with_suffix(".json").read_bytes())
+
+
+@contextlib.contextmanager
+def _literal_name(prefix: pathlib.Path) -> Iterator[str]:
+    """TensorFlow reads a path as a glob pattern, so under "run [1]" it has to be given a copy."""
+    if not set(prefix.as_posix()) & set("[\\*?"):
+        yield str(prefix)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(prefix.parent, scratch, dirs_exist_ok=True)
+        yield os.path.join(scratch, prefix.name)
 
 
 def _verified_prefix(run: pathlib.Path) -> pathlib.Path:

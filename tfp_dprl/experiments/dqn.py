@@ -79,7 +79,7 @@ class DqnAgent(tf.Module):
                 f"A replay_capacity of {settings.replay_capacity:,} frames would take "
                 f"{needed / 2**30:.1f} GiB here, and the limit is 4 GiB. Lower replay_capacity."
             )
-        self._settings = settings
+        self._settings, self._summaries = settings, debug_summaries
         self._window = n_step_update + 1
         network_seed, policy_seed, self._seed = _seeds.split(_seeds.as_pair(seed), 3)
         sizes = [*hidden_sizes, int(action_spec.maximum) + 1]
@@ -94,7 +94,6 @@ class DqnAgent(tf.Module):
             td_errors_loss_fn=common.element_wise_squared_loss,
             gamma=gamma,
             reward_scale_factor=reward_scale_factor,
-            debug_summaries=debug_summaries,
             train_step_counter=tf.Variable(0, dtype=tf.int64, trainable=False),
         )
         self._agent.initialize()
@@ -112,11 +111,17 @@ class DqnAgent(tf.Module):
         chunk_spec = tf.nest.map_structure(
             lambda leaf: tf.TensorSpec([1, None, *leaf.shape], leaf.dtype), spec
         )
-        self.train = tf.function(self._train, input_signature=[chunk_spec], autograph=False)
+        self._compiled = tf.function(self._train, input_signature=[chunk_spec], autograph=False)
         # Tracing makes the optimizer's variables, which a checkpoint has to find in place.
-        self.train.get_concrete_function()
+        self._compiled.get_concrete_function()
 
-    def _train(self, chunk: Any) -> None:
+    def train(self, chunk: Any) -> None:
+        steps, total_loss = self._compiled(chunk)
+        if self._summaries and steps:
+            step = self._agent.train_step_counter
+            tf.summary.scalar("Losses/loss", total_loss / int(steps), step=step)
+
+    def _train(self, chunk: Any) -> tuple[tf.Tensor, tf.Tensor]:
         settings, capacity = self._settings, self._settings.replay_capacity
         finite = tf.math.is_finite(chunk.reward)
         with require(finite, "A reward is NaN or infinite. Check the environment."):
@@ -127,7 +132,7 @@ class DqnAgent(tf.Module):
         for column, leaf in zip(self._replay, tf.nest.flatten(chunk), strict=True):
             column.scatter_update(tf.IndexedSlices(leaf[0, length - kept :], rows))
 
-        def learn(step: tf.Tensor) -> tuple[tf.Tensor]:
+        def learn(step: tf.Tensor, total_loss: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             starts = tf.random.stateless_uniform(
                 [settings.batch_size, 1],
                 _stream(self._seed, self._agent.train_step_counter),
@@ -137,13 +142,13 @@ class DqnAgent(tf.Module):
             )
             rows = (starts + np.arange(self._window)) % capacity
             sample = [column.sparse_read(rows) for column in self._replay]
-            with tf.summary.record_if(step == 0):
-                self._agent.train(tf.nest.pack_sequence_as(chunk, sample))
-            return (step + 1,)
+            with tf.summary.record_if(False):
+                loss = self._agent.train(tf.nest.pack_sequence_as(chunk, sample)).loss
+            return step + 1, total_loss + loss
 
         steps = tf.math.count_nonzero(~chunk.is_boundary(), dtype=tf.int32)
         steps = tf.where(seen >= max(settings.min_replay_size, self._window), steps, 0)
-        tf.while_loop(lambda step: step < steps, learn, (0,))
+        return tf.while_loop(lambda step, _: step < steps, learn, (0, 0.0))
 
 
 class _EpsilonGreedy(tf_policy.TFPolicy):

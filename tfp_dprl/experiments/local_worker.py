@@ -15,12 +15,14 @@ from tfp_dprl.experiments.running import run
 
 # Runs side by side go faster than threads within each.
 _ONE_THREAD = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
+# As in the command, the garbage collector is kept from slowing the start and the exit.
+_PROGRAM = f"import gc; gc.set_threshold(100_000); import {__name__} as w; w.serve(); gc.freeze()"
 
 
 def run_in_process(config: RunConfig, folder: pathlib.Path, stop: threading.Event) -> None:
     """Starts or resumes the run. If `stop` is set, or this process dies, the run saves itself."""
     job = json.dumps([dataclasses.asdict(config), str(folder)])
-    command = [sys.executable, "-c", f"from {__name__} import serve; serve()", job]
+    command = [sys.executable, "-c", _PROGRAM, job]
     environment = {**dict.fromkeys(_ONE_THREAD, "1"), "TF_CPP_MIN_LOG_LEVEL": "3", **os.environ}
     with (
         tempfile.TemporaryFile() as log,

@@ -5,12 +5,14 @@ a lost worker costs one stretch at most.
 """
 
 import concurrent.futures
+import contextlib
 import json
 import math
 import pathlib
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 
 from tfp_dprl.experiments import checkpoints, files, folders
 from tfp_dprl.experiments.config import RunConfig, describe
@@ -30,8 +32,7 @@ def run_on_executor(
     stretch_seconds: float,
 ) -> None:
     """Starts or resumes the run. If `stop` is set, the stretch under way is given up."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with files.locked(folder):
+    with _kept_if_used(folder), files.locked(folder):
         folders.earlier_run(folder, describe(config), resume=True)
         while not stop.is_set():
             needed = [folder / folders.SUMMARY, *(folder / checkpoints.FOLDER).glob("*")]
@@ -44,6 +45,18 @@ def run_on_executor(
             checkpoints.remove_superseded(folder)
             if folders.read_summary(folder)["status"] == "finished":
                 return
+
+
+@contextlib.contextmanager
+def _kept_if_used(folder: pathlib.Path) -> Iterator[None]:
+    """Makes the folder, and takes it away again if no stretch came back."""
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        if is_new and {path.name for path in folder.iterdir()} <= {files.LOCK}:
+            files.remove(folder)
 
 
 def play_stretch(config: RunConfig, contents: Contents, seconds: float) -> Contents:
