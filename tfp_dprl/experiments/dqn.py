@@ -65,6 +65,11 @@ class DqnAgent(tf.Module):
         settings: DqnSettings,
     ) -> None:
         super().__init__()
+        if not issubclass(tf.keras.layers.Layer, tf.Module):
+            raise ValueError(
+                "dqn needs Keras 2, and TensorFlow is using Keras 3. Set the environment variable "
+                "TF_USE_LEGACY_KERAS=1 before TensorFlow is imported, on Dask workers too."
+            )
         check_number("gamma", gamma, low=0, high=1)
         check_number("reward_scale_factor", reward_scale_factor)
         check_count("n_step_update", n_step_update, high=settings.replay_capacity - 1)
