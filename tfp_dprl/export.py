@@ -106,7 +106,11 @@ def _action(policy: Any, observation: Any) -> dict[str, tf.Tensor]:
         discount=zeros + 1,
         observation=observation,
     )
-    return {"action": tf.nest.flatten(policy.action(time_step).action)[0]}
+    if isinstance(policy, GreedyPolicy):  # Its `action` may have been traced for any batch size.
+        action = policy._as_action(policy._choose(time_step.step_type, observation))
+    else:
+        action = policy.action(time_step).action
+    return {"action": tf.nest.flatten(action)[0]}
 
 
 def _thompson_action(

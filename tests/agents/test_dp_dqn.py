@@ -22,7 +22,9 @@ def test_a_base_measure_covers_whole_transitions():
     settings = {"gamma": 0.8, "concentration": 1e6, "loss": "literal", "learning_rate": 0.01}
     agent = DpDqnAgent(*specs(actions=1), seed=0, base_measure=base, **settings, **LONG_FIT)
     agent.train(episode(STATES[[1, 2]], [0], [0]))
-    assert agent.q_values(STATES[:1])[0, 0, 0] == pytest.approx(1 / (1 - 0.8 * 0.5), abs=0.01)
+    assert float(agent.q_values(STATES[:1])[0, 0, 0]) == pytest.approx(
+        1 / (1 - 0.8 * 0.5), abs=0.01
+    )
 
 
 @pytest.mark.parametrize("loss", ["literal", "balanced"])

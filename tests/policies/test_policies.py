@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -47,7 +49,7 @@ def test_only_the_environment_that_restarts_redraws():
 def test_bandits_and_endless_episodes_redraw():
     policy = thompson(parts(np.eye(3)), period=3)
     actions = [act(policy, step_type) for step_type in [FIRST] + [MID] * 6 + [LAST] * 2]
-    changes = [bool(np.any(a != b)) for a, b in zip(actions, actions[1:], strict=False)]
+    changes = [bool(np.any(a != b)) for a, b in itertools.pairwise(actions)]
     assert changes == [False, False, True, False, False, True, True, True]
 
 

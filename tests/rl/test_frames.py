@@ -20,8 +20,9 @@ def rows(batch):
     ]
 
 
-def streamed(experience, steps, cuts=()):
-    stream, found = FrameStream(tf.TensorSpec([], tf.int64), steps, GAMMA), []
+def streamed(experience, steps, cuts=(), **kwargs):
+    spec = tf.TensorSpec([], experience.observation.dtype)
+    stream, found = FrameStream(spec, steps, GAMMA, **kwargs), []
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
         chunk = Frames(*(x[:, start:end] for x in as_frames(experience)))
         found += rows(stream.transitions(chunk))
@@ -47,6 +48,12 @@ def test_n_step_returns_stop_at_the_end_of_an_episode():
         *[(2, 4, 0, None)] * 2,
         *[(10, 16, 0.5, 12), (11, 32, 0.5, 13), (12, 32, 1, 13)],
     ]
+
+
+def test_whole_number_observations_can_keep_single_steps():
+    mixed = episode(np.float32([0.5, 1, 2.5, 3, 4]), [0] * 4, [1, 2, 4, 8])
+    expected = [(0, 3, 0.25, 3), (1, 2, 1, 2), (2, 8, 0, None), (3, 8, 0, None)]
+    assert sorted(streamed(mixed, 3, [2], real_only=True)) == expected
 
 
 @pytest.mark.parametrize("steps", [1, 3])

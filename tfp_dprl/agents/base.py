@@ -48,18 +48,24 @@ class Settings:
         estimate of the size of returns.
       clip_targets: Keep bootstrapped values within the range that the rewards seen and the
         prior allow. True values lie in it, and it stops errors from feeding on themselves.
+      real_valued_steps: Rewards in the target of a real-valued observation, unless
+        `n_step_update` or `replay_size` is given. A network's error is added at each
+        bootstrap, so fewer are better. Whole-number observations keep one-step targets: they
+        can be fitted exactly, and a longer target would blame them for later exploration.
       redraw_period: Where episodes do not end, learn and redraw every so many steps.
     """
 
     num_members: int = 10
     normalize: bool = True
     clip_targets: bool = True
+    real_valued_steps: int = 5
     redraw_period: int = 200
 
     def __post_init__(self) -> None:
         check_count("num_members", self.num_members, high=100_000)
         check_choice("normalize", self.normalize, (True, False))
         check_choice("clip_targets", self.clip_targets, (True, False))
+        check_count("real_valued_steps", self.real_valued_steps, high=100)
         check_count("redraw_period", self.redraw_period)
 
 
@@ -82,7 +88,7 @@ class EnsembleAgent(tf_agent.TFAgent):
       hidden_sizes: Of that default MLP.
       optimizer: A Keras 2 or `tf.compat.v1` optimizer. By default, Adam.
       gamma: The discount factor.
-      n_step_update: The number of rewards in a target.
+      n_step_update: The number of rewards in a target. By default 1, or `real_valued_steps`.
       observation_and_action_constraint_splitter: Maps a batch of observations to the
         network's input and a mask of allowed actions.
       reward_scale_factor: Multiplies every reward.
@@ -113,7 +119,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         settings: Settings | None = None,
         hidden_sizes: Sequence[int] | None = None,
         gamma: float = 0.99,
-        n_step_update: int = 1,
+        n_step_update: int | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
         reward_scale_factor: float = 1.0,
         return_scale: float | None = None,
@@ -131,7 +137,8 @@ class EnsembleAgent(tf_agent.TFAgent):
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         num_actions = _specs.check_specs(time_step_spec, action_spec)
         check_number("gamma", gamma, low=0, high=1)
-        check_count("n_step_update", n_step_update, high=100)
+        if n_step_update is not None:
+            check_count("n_step_update", n_step_update, high=100)
         check_number("reward_scale_factor", reward_scale_factor)
         if return_scale is not None:
             check_number("return_scale", return_scale, positive=True)
@@ -144,7 +151,7 @@ class EnsembleAgent(tf_agent.TFAgent):
             )
         if q_network is not None and hidden_sizes is not None:
             raise ValueError("Give q_network or hidden_sizes, not both.")
-        self._gamma, self._n_step_update = float(gamma), n_step_update
+        self._gamma, self._n_step_update = float(gamma), n_step_update or 1
         self._reward_scale_factor = float(reward_scale_factor)
         self._replay_size, self._num_environments = replay_size, num_environments
 
@@ -165,7 +172,12 @@ class EnsembleAgent(tf_agent.TFAgent):
         estimates_scale = return_scale is None and self._settings.normalize
         self._return_scale = ReturnScale(self._gamma) if estimates_scale else None
         self._value_range = tf.Variable([0.0, 0.0], trainable=False)
-        self._stream = FrameStream(observation_spec, n_step_update, self._gamma)
+        self._stream = FrameStream(
+            observation_spec,
+            n_step_update or self._settings.real_valued_steps,
+            self._gamma,
+            real_only=n_step_update is None,
+        )
         self._store = TransitionStore(
             observation_spec, capacity=capacity, sliding_window=sliding_window
         )
@@ -190,7 +202,7 @@ class EnsembleAgent(tf_agent.TFAgent):
                 redraw_period=self._settings.redraw_period,
                 seed=policy_seed,
             ),
-            train_sequence_length=None if replay_size is None else n_step_update + 1,
+            train_sequence_length=None if replay_size is None else self._n_step_update + 1,
             debug_summaries=debug_summaries,
             train_step_counter=train_step_counter,
         )
@@ -328,7 +340,8 @@ class EnsembleAgent(tf_agent.TFAgent):
             when(tf.size(frames.reward) > 0, lambda: self._take_in_order(frames, batch))
         else:
             when(tf.reduce_any(weights > 0), lambda: self._take_sample(batch, weights))
-        self.train_step_counter.assign_add(1)
+        with tf.control_dependencies([loss]):  # Refused experience is not a step.
+            self.train_step_counter.assign_add(1)
         return loss, self._extra(spread)
 
     def _errors(self, batch: tr.Transition, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -74,6 +74,7 @@ class DpDqnSettings(Settings):
         return cls(
             normalize=False,
             clip_targets=False,
+            real_valued_steps=1,
             truncation=100,
             prior_reward=0.0,
             prior_reward_std=1.0,

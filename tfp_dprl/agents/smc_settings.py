@@ -82,6 +82,7 @@ class SmcDqnSettings(Settings):
         return cls(
             normalize=False,
             clip_targets=False,
+            real_valued_steps=1,
             prior_mean=0.0,
             prior_linear_std=0.0,
             prior_network_std=1.0,

@@ -10,6 +10,8 @@ import tensorflow as tf
 
 from tfp_dprl import _seeds
 
+_MAX_PARAMETERS = 2**27
+
 
 class Network(abc.ABC):
     """A network that owns no variables: its parameters are an argument.
@@ -26,6 +28,11 @@ class Network(abc.ABC):
         self.shapes = tuple(tuple(shape) for shape in shapes)
         self._sizes = [math.prod(shape) for shape in self.shapes]
         self.num_parameters = sum(self._sizes)
+        if self.num_parameters > _MAX_PARAMETERS:
+            raise ValueError(
+                f"{self.num_parameters:,} parameters are more than {_MAX_PARAMETERS:,}, and an "
+                "ensemble holds many copies. Use a smaller network."
+            )
         self.num_outputs = num_outputs
         self.center = np.zeros(self.num_parameters, np.float32)
 
@@ -55,7 +62,7 @@ class Network(abc.ABC):
             weight / math.sqrt(math.prod(shape[:-1])) if len(shape) > 1 else bias
             for shape in self.shapes
         ]
-        return np.repeat(per_tensor, self._sizes).astype(np.float32)
+        return np.repeat(np.array(per_tensor, np.float32), self._sizes)
 
     def initial_parameters(self, members: int, *, seed: _seeds.Seed | None) -> tf.Tensor:
         """Starting points for gradient descent, `[members, num_parameters]`."""

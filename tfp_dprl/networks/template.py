@@ -70,7 +70,10 @@ class Template(Network):
         arguments = (self.unflatten(parameters), () if shared else inputs)
         if parameters.shape[0] == 1:
             return member(tf.nest.map_structure(lambda x: tf.squeeze(x, 0), arguments))[None]
-        return tf.map_fn(member, arguments, fn_output_signature=tf.float32)
+        # TFLite converts the loop only if the shape of its results is stated.
+        batch = tf.nest.flatten(inputs)[0].shape[0 if shared else 1]
+        result = tf.TensorSpec([batch, self.num_outputs])
+        return tf.map_fn(member, arguments, fn_output_signature=result)
 
     def _run(self, inputs: Any) -> tf.Tensor:
         outputs = self._model(inputs, training=False)

@@ -46,12 +46,13 @@ class _Windows(NamedTuple):
     discount: tf.Tensor
 
 
-def _windows(frames: Frames, steps: int, gamma: float) -> _Windows:
+def _windows(frames: Frames, steps: int, gamma: float, is_short: tf.Tensor) -> _Windows:
     """Finds the transitions that complete at each frame after the first `steps`.
 
     A terminal transition completes at its own last frame. One that bootstraps completes
     a frame later, when its next observation arrives. Since that depends on no later
     frame, transitions come out in the same order however the frames were cut up.
+    One that starts at a frame where `is_short` holds has a single step.
     """
     length = tf.shape(frames.reward)[1]
     acted = frames.acted
@@ -81,7 +82,9 @@ def _windows(frames: Frames, steps: int, gamma: float) -> _Windows:
                 valid &= linked(lag)
                 factor = gamma * ago(frames.discount, lag)
                 reward, discount = ago(frames.reward, lag) + factor * reward, factor * discount
-            is_complete = valid & time_is_up if newest and size < steps else valid
+            is_complete = valid if size == 1 else valid & ~ago(is_short, lag)
+            if newest and size < steps:
+                is_complete &= time_is_up | ago(is_short, lag)
             # What follows a termination never matters, so it must not keep equal rows apart.
             successor = now if newest else now - lag
             runs.append(_Windows(is_complete, now - lag, successor, reward, discount))
@@ -118,7 +121,7 @@ def _padding(like: Frames, steps: int) -> Frames:
 def sampled_transitions(frames: Frames, steps: int, gamma: float) -> tuple[Transition, tf.Tensor]:
     """The transition that starts each row of a replay sample, and whether there is one."""
     frames = _after(_padding(frames, steps), frames)
-    windows = _windows(frames, steps, gamma)
+    windows = _windows(frames, steps, gamma, tf.zeros_like(frames.acted))
     count, runs = tf.shape(frames.reward)[0], 2 * steps
     starts_row = tf.reshape(windows.valid & (windows.start == steps), [count, -1])
     first = tf.argmax(starts_row, 1, tf.int32)
@@ -130,11 +133,20 @@ def sampled_transitions(frames: Frames, steps: int, gamma: float) -> tuple[Trans
 
 
 class FrameStream(tf.Module):
-    """Turns consecutive chunks of frames into transitions, remembering each chunk's end."""
+    """Turns consecutive chunks of frames into transitions, remembering each chunk's end.
 
-    def __init__(self, observation_spec: Any, steps: int, gamma: float) -> None:
+    Args:
+      observation_spec: A `tf.TensorSpec`, or a nest of them.
+      steps: The most rewards in a transition.
+      gamma: The discount factor.
+      real_only: Take one step from an observation that holds whole numbers alone.
+    """
+
+    def __init__(
+        self, observation_spec: Any, steps: int, gamma: float, *, real_only: bool = False
+    ) -> None:
         super().__init__()
-        self._steps, self._gamma = steps, gamma
+        self._steps, self._gamma, self._real_only = steps, gamma, real_only
         integer, real = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
         specs = Frames(integer, observation_spec, integer, integer, real, real)
         self._tail = [Resizable(s.dtype, [steps, *s.shape]) for s in tf.nest.flatten(specs)]
@@ -147,7 +159,11 @@ class FrameStream(tf.Module):
     def transitions(self, frames: Frames) -> Transition:
         """The transitions that `frames` complete, in order of time. Changes nothing."""
         frames = self._with_tail(frames)
-        windows = _windows(frames, self._steps, self._gamma)
+        is_short = tf.fill(tf.shape(frames.reward), self._real_only)
+        for leaf in tf.nest.flatten(frames.observation) if self._real_only else ():
+            if leaf.dtype.is_floating:
+                is_short &= tf.reduce_all(leaf == tf.floor(leaf), list(range(2, leaf.shape.rank)))
+        windows = _windows(frames, self._steps, self._gamma, is_short)
         by_time = tf.cast(tf.where(tf.transpose(windows.valid, [1, 0, 2])), tf.int32)
         return _transitions(frames, windows, tf.gather(by_time, [1, 0, 2], axis=1))
 
