@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfp_dprl.bnn._encoding import Encoding
 from tfp_dprl.networks import Mlp, Network, Template
 
-DEFAULT_HIDDEN_SIZES = (50, 50)
+DEFAULT_HIDDEN_SIZES = (48, 48)
 _ACTIVATIONS = {name: getattr(tf.nn, name) for name in ("elu", "gelu", "relu", "silu", "tanh")}
 
 

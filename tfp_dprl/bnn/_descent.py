@@ -11,12 +11,20 @@ from tfp_dprl import _seeds
 from tfp_dprl.bnn import _checks
 
 _ROUNDS = 40
+_QUIET_SECONDS = 3
 
 
 def progress_bar(total: float, name: str, shown: bool) -> tqdm:
     """Appears once a fit has taken a few seconds."""
     layout = "{l_bar}{bar}| {elapsed}"
-    return tqdm(total=total, desc=name, disable=not shown, delay=3, leave=False, bar_format=layout)
+    return tqdm(
+        total=total,
+        desc=name,
+        disable=not shown,
+        delay=_QUIET_SECONDS,
+        leave=False,
+        bar_format=layout,
+    )
 
 
 def descend(
@@ -73,4 +81,4 @@ def descend(
 
 
 def default_steps(num_rows: int) -> int:
-    return int(np.clip(2 * num_rows, 5000, 15_000))
+    return int(np.clip(2 * num_rows, 4000, 15_000))

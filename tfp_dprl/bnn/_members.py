@@ -1,6 +1,6 @@
 """Fits many networks at once, each to its own weighting of the data.
 
-Beside the members that are returned, a few more train without one fold of the rows each.
+Beside the members that are returned, others train without one fold of the rows each.
 Their errors on those rows say when to stop and how large the noise is, so the members
 themselves lose no data to validation.
 """
@@ -19,9 +19,9 @@ from tfp_dprl.distributions import FactoredDraw
 
 Loss: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
-_FOLDS = 5
+_FOLDS = 10
 _MEMBERS_PER_FOLD = 3
-_MAX_ROWS_PER_FOLD = 1000
+_MAX_ROWS_PER_FOLD = 500
 _MIN_ROWS_TO_STOP_EARLY = 20
 
 

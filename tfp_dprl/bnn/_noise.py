@@ -19,7 +19,7 @@ def likeliest_levels(predictions: np.ndarray, targets: np.ndarray, num_members: 
     log-normal, so that the members' mixture has such tails too.
 
     Args:
-      predictions: `[networks, rows, outputs]`, standardised, from at least two networks.
+      predictions: `[networks, rows, outputs]`, standardised, from three networks.
       targets: `[rows, outputs]`.
       num_members: How many levels to return.
 
@@ -28,7 +28,11 @@ def likeliest_levels(predictions: np.ndarray, targets: np.ndarray, num_members: 
     """
     predictions = np.asarray(predictions, np.float64)
     errors = predictions.mean(0) - np.asarray(targets)
-    variances = predictions.var(0, ddof=1) * (1 + 1 / len(predictions))
+    variances = predictions.var(0, ddof=1)
+    # A variance of so few networks is often small by chance, and the noise would be blamed for
+    # the error. So it is pooled with a typical one; log 2 is the median's bias for three networks.
+    variances = (variances + np.median(variances, 0) / np.log(2)) / 2
+    variances *= 1 + 1 / len(predictions)
     columns = zip(errors.T, variances.T, strict=True)
     return np.stack([_for_one_output(*column, num_members) for column in columns], -1)
 

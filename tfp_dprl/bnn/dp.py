@@ -29,7 +29,7 @@ def fit_dp(
     base_distribution: tfd.Distribution | None = None,
     truncation: int | None = None,
     loss: Loss | None = None,
-    num_members: int = 32,
+    num_members: int = 24,
     num_steps: int | None = None,
     batch_size: int = 64,
     learning_rate: float = 0.01,
@@ -44,7 +44,7 @@ def fit_dp(
       y: `[rows]`, or `[rows, outputs]` for regression.
       task: "regression" or "classification". By default text, truth values and pandas
         categories are classes, and numbers, integers too, are measurements.
-      network: Hidden sizes such as `[50, 50]`, the default; a `networks.Network`; or a Keras 2
+      network: Hidden sizes such as `[48, 48]`, the default; a `networks.Network`; or a Keras 2
         model, of which only the architecture is used. It sees standardised data and returns
         one value for each column of y, or one logit for each class.
       noise: The standard deviation of y about the function, in y's units. Estimated by default.
@@ -57,7 +57,7 @@ def fit_dp(
         one value for each output. Targets are standardised, or one-hot. By default the squared
         error, or the cross-entropy.
       num_members: Posterior draws.
-      num_steps: Of Adam. By default twice the rows, but from 5,000 to 15,000.
+      num_steps: Of Adam. By default twice the rows, but from 4,000 to 15,000.
       batch_size: Atoms that each member draws, by weight, for a step.
       learning_rate: At the first step; it falls to 0.
       early_stopping: From 20 rows on, keep the parameters of least cross-validated loss.

@@ -23,7 +23,7 @@ def fit_ensemble(
     noise: Any = None,
     prior_scale: float | None = None,
     loss: Loss | None = None,
-    num_members: int = 32,
+    num_members: int = 24,
     num_steps: int | None = None,
     batch_size: int = 64,
     learning_rate: float = 0.01,

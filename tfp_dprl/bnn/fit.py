@@ -78,7 +78,8 @@ class Fit:
         """
         if self.noise is None:
             logits = tfp.math.reduce_logmeanexp(tf.nn.log_softmax(self._outputs(x)), 0)
-            return tfd.FiniteDiscrete(self._model.encoding.outcomes, logits, rtol=0, atol=0)
+            # Only equal values match. TFP compares strictly, so a tolerance of 0 would match none.
+            return tfd.FiniteDiscrete(self._model.encoding.outcomes, logits, rtol=0, atol=1e-30)
         means = tf.transpose(self.functions(x), [1, 0, 2])
         if means.shape[-1] == 1:
             members = tfd.Normal(means[..., 0], self.noise[:, 0])

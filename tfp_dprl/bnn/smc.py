@@ -38,8 +38,6 @@ class Settings:
         _checks.counts(num_moves=self.num_moves, max_stages=self.max_stages)
         _checks.counts(_FINAL_SWEEPS, num_final_moves=self.num_final_moves)
         _checks.fraction(target_ess=self.target_ess)
-        if self.batch_size is not None:
-            _checks.counts(batch_size=self.batch_size)
 
 
 def fit_smc(
@@ -52,8 +50,8 @@ def fit_smc(
     prior_scale: float = 1.5,
     num_particles: int | None = None,
     batch_size: int | None = 128,
-    num_moves: int = 40,
-    num_final_moves: int = 6000,
+    num_moves: int | None = None,
+    num_final_moves: int = 5000,
     max_stages: int = 60,
     target_ess: float = 0.5,
     exact_weights: bool = True,
@@ -65,10 +63,11 @@ def fit_smc(
     Args:
       prior_scale: In standardised units, biases are normal with this standard deviation, and
         weights with this over the square root of their layer's inputs.
-      num_particles: Posterior draws. By default from 16 to 256: more when a move is cheap.
+      num_particles: Posterior draws. By default from 16 to 512: more when a move is cheap.
       batch_size: Rows that a move sees; None for all. The result has a `log_evidence` only if
         that covers all the rows.
-      num_moves: Langevin steps at each temperature.
+      num_moves: Langevin steps at each temperature. By default 30, or 120 if they see all the
+        rows: the evidence depends on them.
       num_final_moves: Langevin steps at temperature 1.
       max_stages: A budget of temperatures. Where it forces steps longer than `target_ess`
         allows, the result's `info["met_ess_target"]` is False.
@@ -78,6 +77,12 @@ def fit_smc(
 
     The other arguments are those of `fit_dp`.
     """
+    model, inputs, targets = Model.prepare(x, y, task, network, noise)
+    if batch_size is not None:
+        _checks.counts(batch_size=batch_size)
+    rows_per_move = min(batch_size or len(inputs), len(inputs))
+    if num_moves is None:
+        num_moves = 120 if rows_per_move == len(inputs) else 30
     settings = Settings(
         prior_scale=prior_scale,
         batch_size=batch_size,
@@ -87,10 +92,9 @@ def fit_smc(
         target_ess=target_ess,
         exact_weights=exact_weights,
     )
-    model, inputs, targets = Model.prepare(x, y, task, network, noise)
     space = WeightSpace(model, prior_scale)
     if num_particles is None:
-        num_particles = _affordable_particles(model, min(batch_size or len(inputs), len(inputs)))
+        num_particles = _affordable_particles(model, rows_per_move)
     _checks.counts(2, num_particles=num_particles)
     _checks.size(num_particles, space.size, "parameters")
     prior_seed, seed = _seeds.split(_seeds.as_pair(seed))
@@ -143,7 +147,7 @@ class SmcFit(Fit):
 
 def _affordable_particles(model: Model, batch_size: int) -> int:
     values = batch_size * model.row_width + 2 * model.network.num_parameters
-    return int(np.clip(_VALUES_PER_MOVE // values, 16, 256))
+    return int(np.clip(_VALUES_PER_MOVE // values, 16, 512))
 
 
 def _condition(
@@ -224,14 +228,29 @@ def _condition(
         log_evidence += float(state.log_evidence) - float(units)
     else:
         log_evidence = None
+    # The driver resamples before every move, so the particles end with equal weights.
+    whole = smc.Minibatched(space.log_likelihood, data, batch_size=batch_size)
+    points, num_replaced = _replace_stragglers(state.particles, whole.exact(state.particles))
     info = {
         "method": "smc",
         "log_evidence": log_evidence,
         "num_stages": int(run.num_stages),
         "met_ess_target": bool(run.met_ess_target),
+        "num_replaced": num_replaced,
     }
-    # The driver resamples before every move, so the particles end with equal weights.
-    return SmcFit(space.model, settings, state.particles, data, info)
+    return SmcFit(space.model, settings, points, data, info)
+
+
+def _replace_stragglers(points: tf.Tensor, log_likelihood: tf.Tensor) -> tuple[tf.Tensor, int]:
+    """Puts copies of the others in place of particles that the last moves left far behind.
+
+    Under a posterior over d numbers the log-likelihood varies by about sqrt(d / 2). A particle
+    many times that below the median is stuck on a plateau, and would swamp the others' spread.
+    """
+    margin = 10 + 5 * np.sqrt(points.shape[1])
+    is_kept = np.asarray(log_likelihood) >= np.median(log_likelihood) - margin
+    rows = np.resize(np.flatnonzero(is_kept), len(points))
+    return tf.gather(points, rows), int(np.sum(~is_kept))
 
 
 class _Budget(smc.AdaptiveSchedule):
