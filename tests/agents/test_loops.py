@@ -136,7 +136,7 @@ def test_actor_and_learner(kind, replays, tmp_path):
     replay_size = (lambda: buffer.num_frames()) if replays else None
     agent = build(kind, environment, train_step_counter=counter, replay_size=replay_size)
     buffer = buffer_for(agent, in_tf(real_deep_sea(3)))
-    add = common.function(buffer.add_batch)
+    add = buffer.add_batch
     collector = actor.Actor(
         environment,
         py_tf_eager_policy.PyTFEagerPolicy(agent.collect_policy, use_tf_function=True),

@@ -38,7 +38,7 @@ class Features(tf.Module):
         super().__init__()
         self._specs = tuple(tf.nest.flatten(spec))
         self.size = sum(_num_categories(s) or s.shape.num_elements() for s in self._specs)
-        self._low, self._high, self._offset, self._factor = (
+        self._low, self._high, self._offset, self._reach = (
             tf.Variable(tf.fill([self.size], value), trainable=False)
             for value in (np.inf, -np.inf, 0.0, 1.0)
         )
@@ -46,7 +46,8 @@ class Features(tf.Module):
     def __call__(self, observation: Any) -> tf.Tensor | OneHot:
         if isinstance(observation, OneHot):
             return observation
-        return (self._unscaled(observation) - self._offset) * self._factor
+        # A division: TensorFlow's reciprocal of 1 is not 1, and one-hot must stay one-hot.
+        return (self._unscaled(observation) - self._offset) / self._reach
 
     def observe(self, observation: Any) -> None:
         """Widens the range to cover a batch of observations."""
@@ -56,7 +57,7 @@ class Features(tf.Module):
         offset = tf.where(high > low, tf.minimum(tf.maximum(0.0, low), high), 0.0)
         reach = tf.maximum(high - offset, offset - low)
         self._offset.assign(offset)
-        self._factor.assign(tf.where(reach > 1e-20, 1 / reach, 1.0))
+        self._reach.assign(tf.where(reach > 1e-20, reach, 1.0))
 
     def _unscaled(self, observation: Any) -> tf.Tensor:
         columns = []
