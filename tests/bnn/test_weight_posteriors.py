@@ -85,7 +85,7 @@ def test_estimated_noise_against_quadrature():
     mean = posterior @ levels
     stddev = np.sqrt(posterior @ (levels - mean) ** 2)
 
-    fit = bnn.fit_smc(X, Y, **SMC)
+    fit = bnn.fit_smc(X, Y, num_moves=400, **SMC)
     assert np.mean(fit.noise) == pytest.approx(mean, abs=4 * stddev * np.sqrt(2 / PARTICLES))
     log_evidence = special.logsumexp(log_terms) + np.log(white[1] - white[0])
     assert fit.log_evidence == pytest.approx(log_evidence, abs=evidence_tolerance(fit))

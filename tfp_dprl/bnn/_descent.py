@@ -81,4 +81,4 @@ def descend(
 
 
 def default_steps(num_rows: int) -> int:
-    return int(np.clip(2 * num_rows, 4000, 15_000))
+    return int(np.clip(2 * num_rows, 4000, 8000))

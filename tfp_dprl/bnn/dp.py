@@ -57,7 +57,7 @@ def fit_dp(
         one value for each output. Targets are standardised, or one-hot. By default the squared
         error, or the cross-entropy.
       num_members: Posterior draws.
-      num_steps: Of Adam. By default twice the rows, but from 4,000 to 15,000.
+      num_steps: Of Adam. By default twice the rows, but from 4,000 to 8,000.
       batch_size: Atoms that each member draws, by weight, for a step.
       learning_rate: At the first step; it falls to 0.
       early_stopping: From 20 rows on, keep the parameters of least cross-validated loss.
