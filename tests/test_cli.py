@@ -153,7 +153,7 @@ def test_list(capsys):
 def wait_for(condition, process):
     while not condition():
         assert process.poll() is None, "The run ended before it could be stopped."
-        time.sleep(0.001)
+        time.sleep(0.005)
 
 
 @pytest.mark.slow

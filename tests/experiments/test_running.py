@@ -144,7 +144,9 @@ def test_every_agent_resumes_to_the_same_state(agent, tmp_path):
         for run, name in [(first, "first"), (second, "second")]
     )
     for key in ours.get_variable_to_shape_map().keys() - {"_CHECKPOINTABLE_OBJECT_GRAPH"}:
-        np.testing.assert_array_equal(ours.get_tensor(key), theirs.get_tensor(key), key)
+        # A hash table lists its entries in any order.
+        arrange = np.sort if "/table-" in key else np.asarray
+        np.testing.assert_array_equal(*(arrange(x.get_tensor(key)) for x in (ours, theirs)), key)
 
 
 def test_a_long_episode_in_a_port_reaches_the_agent_in_chunks():
