@@ -75,15 +75,38 @@ def test_copies_in_a_batch_start_apart(name):
     assert not np.array_equal(first, second)
 
 
-@pytest.mark.parametrize("library", [gymnasium, gym])
-def test_a_time_limit_keeps_its_discount_and_a_fall_does_not(library):
-    for name, discount in [("MountainCar-v0", 1.0), ("CartPole-v1", 0.0)]:
-        env = environments.from_gym(library.make(name))
-        step = env.reset()
-        while not step.is_last():
-            step = env.step(0)
-        assert step.discount == discount
-        assert env.step(0).is_first()
+class Ledge(gym.Env):
+    """In Gym's old interface, since its own tasks import pygame. Action 0 falls off."""
+
+    observation_space = gym.spaces.Box(0, 1, (4,))
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self):
+        return np.zeros(4, np.float32)
+
+    def step(self, action):
+        return np.ones(4, np.float32), 1.0, action == 0, {}
+
+
+gym.register("OnlyInGym-v0", entry_point=Ledge, max_episode_steps=3)
+
+
+@pytest.mark.parametrize(
+    ("library", "name", "action", "discount"),
+    [
+        (gymnasium, "MountainCar-v0", 0, 1.0),
+        (gymnasium, "CartPole-v1", 0, 0.0),
+        (gym, "OnlyInGym-v0", 1, 1.0),
+        (gym, "OnlyInGym-v0", 0, 0.0),
+    ],
+)
+def test_a_time_limit_keeps_its_discount_and_a_fall_does_not(library, name, action, discount):
+    env = environments.from_gym(library.make(name))
+    step = env.reset()
+    while not step.is_last():
+        step = env.step(action)
+    assert step.discount == discount
+    assert env.step(action).is_first()
 
 
 def test_gym_ids_take_arguments():
@@ -92,7 +115,6 @@ def test_gym_ids_take_arguments():
 
 
 def test_an_id_that_only_gym_knows():
-    gym.register("OnlyInGym-v0", entry_point="gym.envs.classic_control:CartPoleEnv")
     assert environments.load_py("gym:OnlyInGym-v0").reset().observation.shape == (4,)
 
 
