@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 PYTEST := TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 \
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: setup demo test test-slow lint
+.PHONY: setup demo test test-slow lint benchmark
 
 setup: $(READY)
 
@@ -27,6 +27,14 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(PYTEST) -m slow
+
+benchmark: $(READY) .venv-peers/.ready
+	$(BIN)/python benchmarks/speed.py
+
+.venv-peers/.ready: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -52,27 +52,32 @@ class TdDescent(tf.Module):
     ) -> None:
         super().__init__()
         self._q, self._gamma = q, gamma
-        self._fixed = None if fixed is None else tf.Variable(fixed, trainable=False)
+
+        # One variable per tensor: cutting and joining a flat one took a third of each step.
+        def cut(flat: tf.Tensor, trainable: bool) -> list[tf.Variable]:
+            return [tf.Variable(part, trainable=trainable) for part in q.network.unflatten(flat)]
+
+        self._fixed = [] if fixed is None else cut(fixed, False)
         self._target_period = target_period
-        self._parameters = tf.Variable(initial, name="parameters")
-        self._target = tf.Variable(initial, trainable=False)
+        self._parameters, self._target = cut(initial, True), cut(initial, False)
         self._target_age = tf.Variable(0, trainable=False)
         if optimizer is not None and not hasattr(optimizer, "apply_gradients"):
             raise ValueError(f"optimizer must be a Keras or tf.compat.v1 one, got {optimizer!r}.")
         self._optimizer = optimizer or tf.compat.v1.train.AdamOptimizer(learning_rate)
         # Makes the optimizer's variables now: a graph loop cannot, and a checkpoint needs them.
-        self._optimizer.apply_gradients([(tf.zeros_like(initial), self._parameters)])
-        self._compiled = tf.function(
-            self._steps, autograph=False, jit_compile=q.suits_xla and optimizer is None
-        )
+        self._optimizer.apply_gradients([(tf.zeros_like(v), v) for v in self._parameters])
+        # XLA's batched matrix products are slower than TensorFlow's own.
+        uses_xla = q.suits_xla and optimizer is None and initial.shape[0] == 1
+        self._compiled = tf.function(self._steps, autograph=False, jit_compile=uses_xla)
 
     def parameters(self) -> tf.Tensor:
         """The Q-function's parameters, refused if they have diverged."""
+        flat = tf.concat([tr.flat_rows(v) for v in (*self._parameters, *self._fixed)], 1)
         with require(
-            tf.math.is_finite(tf.reduce_sum(self._parameters)),
+            tf.math.is_finite(tf.reduce_sum(flat)),
             "The Q-network diverged. Lower the learning rate, or keep normalize=True.",
         ):
-            return tf.concat(tf.nest.flatten(self._complete(self._parameters)), 1)
+            return tf.identity(flat)
 
     def step(self, batch: tr.Transition, weights: tf.Tensor) -> None:
         """Makes one step per minibatch.
@@ -83,15 +88,16 @@ class TdDescent(tf.Module):
         """
 
         def refresh() -> None:
-            self._target.assign(self._parameters)
+            for target, source in zip(self._target, self._parameters, strict=True):
+                target.assign(source)
             self._target_age.assign(0)
 
         when(self._target_age >= self._target_period, refresh)
         self._target_age.assign_add(weights.shape[0])
         self._compiled(batch, weights)
 
-    def _complete(self, trained: tf.Variable) -> Any:
-        return trained if self._fixed is None else (trained, self._fixed)
+    def _complete(self, trained: list[tf.Variable]) -> Any:
+        return (trained, self._fixed) if self._fixed else trained
 
     def _steps(self, batch: tr.Transition, weights: tf.Tensor) -> None:
         steps, size = weights.shape[0], tf.shape(weights)[2]
@@ -103,8 +109,15 @@ class TdDescent(tf.Module):
             with tf.GradientTape() as tape:
                 values = self._q.taken(self._complete(self._parameters), tr.take(batches, i))
                 loss = tf.reduce_sum(weights[i] * (values - targets[i]) ** 2)
-            gradient = tf.convert_to_tensor(tape.gradient(loss, self._parameters))
-            self._optimizer.apply_gradients([(gradient, self._parameters)])
+            gradients = tape.gradient(
+                loss, list(self._parameters), unconnected_gradients=tf.UnconnectedGradients.ZERO
+            )
+            self._optimizer.apply_gradients(
+                [
+                    (tf.convert_to_tensor(g), v)
+                    for g, v in zip(gradients, self._parameters, strict=True)
+                ]
+            )
 
         if steps == 1:
             descend(0)

@@ -49,8 +49,13 @@ class Network(abc.ABC):
           `[members, batch, num_outputs]`.
         """
 
-    def unflatten(self, parameters: tf.Tensor) -> list[tf.Tensor]:
-        """Cuts `[members, num_parameters]` into one `[members, *shape]` per tensor."""
+    def unflatten(self, parameters: tf.Tensor | list[tf.Tensor]) -> list[tf.Tensor]:
+        """Cuts `[members, num_parameters]` into one `[members, *shape]` per tensor.
+
+        A list is taken to be cut already, so every network also accepts this form.
+        """
+        if isinstance(parameters, list):
+            return [tf.convert_to_tensor(part) for part in parameters]
         parts = tf.split(parameters, self._sizes, axis=-1)
         return [
             tf.reshape(part, [-1, *shape]) for part, shape in zip(parts, self.shapes, strict=True)

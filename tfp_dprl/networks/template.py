@@ -68,7 +68,7 @@ class Template(Network):
                 return tf.cast(self._run(inputs if shared else own_inputs), tf.float32)
 
         arguments = (self.unflatten(parameters), () if shared else inputs)
-        if parameters.shape[0] == 1:
+        if arguments[0][0].shape[0] == 1:
             return member(tf.nest.map_structure(lambda x: tf.squeeze(x, 0), arguments))[None]
         # TFLite converts the loop only if the shape of its results is stated.
         batch = tf.nest.flatten(inputs)[0].shape[0 if shared else 1]

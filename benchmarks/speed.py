@@ -1,0 +1,152 @@
+"""Whole-process time and peak memory beside the peers, as Markdown tables. Linux only.
+
+`make benchmark` installs the peers and runs every part. Each measurement is a process of its
+own, one after the other, all on the same single core.
+"""
+
+import argparse
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import time
+
+import pandas as pd
+import psutil
+
+HERE = pathlib.Path(__file__).parent
+MIB = 2**20
+
+
+def watch(command, log=None):
+    """Runs a command. Returns its seconds, peak MiB and output, and samples of its progress."""
+    samples = []
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = psutil.Popen([str(word) for word in command], stdout=output, stderr=errors)
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            if log and log.exists() and (episodes := log.read_bytes().count(b"\n") - 1) > 0:
+                samples.append((episodes, time.perf_counter() - start, process.memory_info().rss))
+            time.sleep(0.1)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        errors.seek(0)
+        if ended[1]:
+            sys.exit(f"{command} failed:\n{errors.read()[-2000:]}")
+        samples = pd.DataFrame(samples, columns=["episode", "time", "memory"])
+        return seconds, ended[2].ru_maxrss / 1024, output.read(), samples
+
+
+def measure(*command):
+    """Runs a command that writes a run folder. Returns its figures, episodes and samples."""
+    with tempfile.TemporaryDirectory() as folder:
+        out = pathlib.Path(folder, "run")
+        seconds, peak, _, samples = watch([*command, "--out", out], out / "episodes.csv")
+        episodes = pd.read_csv(out / "episodes.csv")
+        solved = json.loads((out / "summary.json").read_text()).get("solved_episode")
+    # The peer starts to learn, and so to compile, only once it has 128 transitions.
+    early, late = episodes[:10], episodes[10:]
+    speed = late["steps"].sum() / late["seconds"].sum()
+    figures = {
+        "Episodes": len(episodes),
+        "Solved": "yes" if solved else "no",
+        "Process, s": seconds,
+        "First episode at, s": samples["time"].iloc[0],
+        "Compiling, s": (early["seconds"] - early["steps"] / speed).clip(lower=0).sum(),
+        "Steps/s after that": speed,
+        "Peak MiB": peak,
+    }
+    return figures, episodes, samples
+
+
+def ours(agent, environment, *flags):
+    return measure(sys.executable, "-m", "tfp_dprl", "run", agent, environment, *flags)
+
+
+def show(title, rows):
+    print(f"\n## {title}\n\n| | {' | '.join(next(iter(rows.values())))} |")
+    print("|---" * (1 + len(next(iter(rows.values())))) + "|")
+    for name, row in rows.items():
+        cells = [
+            f"{x:,.{0 if x >= 100 else 1}f}" if isinstance(x, float) else x for x in row.values()
+        ]
+        print(f"| {name} | {' | '.join(map(str, cells))} |", flush=True)
+
+
+def deep_sea(options):
+    task = "deep_sea:size=30"
+    for seed in options.seeds:
+        peer = [options.peer_python, HERE / "peer_boot_dqn.py", "--size", 30, "--seed", seed]
+        rows = {"bsuite's JAX BootDQN": measure(*peer, "--episodes", options.peer_episodes)[0]}
+        for agent in ("dp-dqn", "smc-dqn"):
+            rows[agent] = ours(agent, task, "--seed", seed, "--until-solved")[0]
+        for agent in ("boot-dqn", "dqn"):
+            rows[agent] = ours(agent, task, "--seed", seed, "--episodes", 100)[0]
+        show(f"Deep Sea 30, seed {seed}", rows)
+
+
+def swingup(options):
+    rows = {}
+    for agent in ("dp-dqn", "smc-dqn"):
+        rows[agent], episodes, _ = ours(agent, "cartpole_swingup", "--episodes", 1000)
+        del rows[agent]["Solved"]
+        rows[agent]["Mean return, last 100"] = episodes["return"][-100:].mean()
+    show("Cartpole Swingup", rows)
+
+
+def large(options):
+    agents = ("dp-dqn", "smc-dqn")
+    rows = {agent: ours(agent, "deep_sea:size=100", "--episodes", 200)[0] for agent in agents}
+    show("Deep Sea 100", rows)
+
+
+def long(options):
+    rows = {}
+    for agent in ("dp-dqn", "smc-dqn"):
+        _, episodes, samples = ours(agent, "deep_sea:size=10", "--episodes", 1100)
+        row = rows[agent] = {}
+        for end in (200, 1100):
+            seconds = episodes["seconds"][end - 100 : end]
+            row[f"ms an episode at {end:,}"] = 1000 * seconds.median()
+            row[f"MiB at {end:,}"] = samples[samples["episode"] < end]["memory"].iloc[-1] / MIB
+    show("Deep Sea 10, ten times past its solution", rows)
+
+
+def scaling(options):
+    cases = {
+        "10 members, 10,000 transitions, 10 features": (10, 10_000, 10),
+        "100 members": (100, 10_000, 10),
+        "100,000 transitions": (10, 100_000, 10),
+        "100 features": (10, 10_000, 100),
+    }
+    rows = {name: {} for name in cases}
+    for agent in ("DpDqnAgent", "SmcDqnAgent"):
+        for name, sizes in cases.items():
+            _, peak, output, _ = watch([sys.executable, HERE / "update_cost.py", agent, *sizes])
+            rows[name] |= {f"{agent}, ms": 1000 * float(output), f"{agent}, peak MiB": peak}
+    show("Learning from a 100-step episode", rows)
+
+
+def smc(options):
+    print("\n## Logistic regression\n", flush=True)
+    script = HERE / "smc_logistic.py"
+    subprocess.run([sys.executable, script, "--peer-python", options.peer_python], check=True)
+
+
+def main():
+    parts = {part.__name__: part for part in (deep_sea, smc, swingup, large, long, scaling)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--peer-python", default=".venv-peers/bin/python")
+    parser.add_argument("--peer-episodes", type=int, default=1000, help="the most it may play")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="for Deep Sea 30")
+    options = parser.parse_args()
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    for name in options.only:
+        parts[name](options)
+
+
+if __name__ == "__main__":
+    main()
