@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -27,6 +28,29 @@ def agent(request):
 
 def greedy(agent, points=POINTS):
     return agent.policy.action(step_of(points)).action.numpy()
+
+
+def act_elsewhere(path, **arguments):
+    """Loads in a process with TensorFlow alone: that of NEWEST_PYTHON, which CI sets, or ours."""
+    code = """
+import json, sys, tensorflow as tf
+policy = tf.saved_model.load(sys.argv[1])
+arguments = {name: tf.constant(value) for name, value in json.load(sys.stdin).items()}
+print(policy.signatures["action"](**arguments)["action"].numpy().tolist())
+assert not {"tfp_dprl", "tf_agents", "tensorflow_probability"} & set(sys.modules)
+"""
+    output = subprocess.check_output(
+        [os.environ.get("NEWEST_PYTHON", sys.executable), "-c", code, str(path)],
+        input=json.dumps({name: value.tolist() for name, value in arguments.items()}),
+        text=True,
+    )
+    return json.loads(output.splitlines()[-1])
+
+
+@pytest.mark.slow
+def test_an_export_acts_alike_in_another_process(agent, tmp_path):
+    export.save_policy(agent.policy, tmp_path)
+    assert act_elsewhere(tmp_path, observation=POINTS) == greedy(agent).tolist()
 
 
 def test_the_greedy_export_acts_alike_at_any_batch_size(agent, tmp_path):
@@ -92,15 +116,5 @@ def test_a_trained_export_leaves_the_store_out_and_needs_tensorflow_alone(tmp_pa
     assert sum(path.stat().st_size for path in (tmp_path / "variables").iterdir()) < 2 * size
 
     mask = np.int32([[1, 1]] * 30 + [[0, 1]] * 10)
-    code = f"""
-import sys, tensorflow as tf
-policy = tf.saved_model.load(sys.argv[1])
-found = policy.signatures["action"](
-    observation_x=tf.constant({POINTS.tolist()}), observation_mask=tf.constant({mask.tolist()})
-)
-assert not {{"tfp_dprl", "tf_agents", "tensorflow_probability"}} & set(sys.modules)
-print(found["action"].numpy().tolist())
-"""
-    output = subprocess.check_output([sys.executable, "-c", code, str(tmp_path)], text=True)
-    found = json.loads(output.splitlines()[-1])
+    found = act_elsewhere(tmp_path, observation_x=POINTS, observation_mask=mask)
     assert found == greedy(agent, {"x": POINTS, "mask": mask}).tolist() and set(found[30:]) == {1}

@@ -8,7 +8,7 @@ from tfp_dprl.networks import Mlp, Template
 from tfp_dprl.networks.mlp import OneHot
 
 layers = tf.keras.layers
-VECTOR, IMAGE = tf.TensorSpec([4]), tf.TensorSpec([6, 6, 1], tf.uint8)
+VECTOR, IMAGE = tf.TensorSpec([4]), tensor_spec.BoundedTensorSpec([6, 6, 1], tf.uint8, 0, 255)
 ACTIONS = tensor_spec.BoundedTensorSpec([], tf.int32, 0, 2)
 
 

@@ -36,8 +36,8 @@ def is_uniform(labels, count):
 )
 def test_states_in_a_box_are_completed_to_terminal_transitions(source):
     atoms, usable = draw(source, BOX, np.zeros([1, 2], np.float32))
-    assert scipy.stats.kstest(atoms.observation[:, 1], "uniform", (-3, 6)).pvalue > 1e-3
-    assert scipy.stats.kstest(atoms.reward, "norm", (2, 0.5)).pvalue > 1e-3
+    assert scipy.stats.kstest(atoms.observation[:, 1], scipy.stats.uniform(-3, 6).cdf).pvalue > 1e-3
+    assert scipy.stats.kstest(atoms.reward, scipy.stats.norm(2, 0.5).cdf).pvalue > 1e-3
     assert is_uniform(atoms.action, 3)
     assert usable.all() and not np.any(atoms.discount)
 

@@ -112,12 +112,8 @@ class TdDescent(tf.Module):
             gradients = tape.gradient(
                 loss, list(self._parameters), unconnected_gradients=tf.UnconnectedGradients.ZERO
             )
-            self._optimizer.apply_gradients(
-                [
-                    (tf.convert_to_tensor(g), v)
-                    for g, v in zip(gradients, self._parameters, strict=True)
-                ]
-            )
+            dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
+            self._optimizer.apply_gradients(list(zip(dense, self._parameters, strict=True)))
 
         if steps == 1:
             descend(0)
