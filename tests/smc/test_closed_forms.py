@@ -137,6 +137,8 @@ def check_against_closed_form(model, num_particles=2000, **options):
 )
 def test_moments_and_evidence(model, rule, kernel):
     make_kernel_fn, num_moves = KERNELS[kernel]
+    if (rule, kernel) == ("never", "langevin"):
+        num_moves = 159  # Without resampling, these small steps alone must keep up with the target.
     check_against_closed_form(
         MODELS[model](),
         make_kernel_fn=make_kernel_fn,
