@@ -54,8 +54,8 @@ class TunedLangevin(tf.Module):
         self._q, self._step_size, self._temperature = q, step_size, temperature
         self._num_inner = q.network.num_parameters if with_network else 0
         sizes = [self._num_inner, q.num_linear]
-        self._decay = np.repeat(np.float32(_MOMENTUM_DECAY), sizes)
-        self._max_drift = np.repeat(np.float32(_MAX_DRIFT), sizes)
+        self._decay = np.repeat(np.array(_MOMENTUM_DECAY, np.float32), sizes)
+        self._max_drift = np.repeat(np.array(_MAX_DRIFT, np.float32), sizes)
         self._seeds = _seeds.Stream(seed)
         self._mass = tf.Variable(tf.ones([members, sum(sizes)]), trainable=False)
         self._momentum = tf.Variable(tf.zeros_like(self._mass), trainable=False)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfp_dprl import _seeds
 from tfp_dprl.agents._descent import draw_by_weight
+from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.q_function import QFunction
 from tfp_dprl.rl.store import Rows, subsample
@@ -65,7 +66,7 @@ def _has_neighbour(measure: Measure, q: QFunction, radius: float, seed: tf.Tenso
     ids = measure.rows.ids
     data = measure.rows.read(tf.gather(ids, subsample(tf.size(ids), _NEIGHBOUR_ROWS, seed)[0]))
     x, y = (q.feature_vectors(part.observation) for part in (measure.atoms, data))
-    if not (tf.is_tensor(x) and tf.is_tensor(y)):
+    if isinstance(x, OneHot) or isinstance(y, OneHot):
         return tf.constant(False)
     squares = tf.reduce_sum(x**2, 1, True) + tf.reduce_sum(y**2, 1)
     is_near = squares - 2 * tf.matmul(x, y, transpose_b=True) < radius**2

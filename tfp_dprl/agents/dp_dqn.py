@@ -45,7 +45,10 @@ class DpDqnAgent(EnsembleAgent):
     _members_in_turn = True
 
     def __init__(
-        self, *args: Any, base_measure: States | tfd.Distribution | None = None, **kwargs: Any
+        self,
+        *args: Any,
+        base_measure: States | tfp.distributions.Distribution | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         settings = self._settings

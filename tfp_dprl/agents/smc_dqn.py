@@ -51,7 +51,7 @@ class SmcDqnAgent(EnsembleAgent):
     def __init__(
         self,
         *args: Any,
-        prior: tfd.Distribution | None = None,
+        prior: tfp.distributions.Distribution | None = None,
         make_kernel_fn: Callable[..., tfp.mcmc.TransitionKernel] | None = None,
         resample_fn: Callable[..., tf.Tensor] | None = None,
         **kwargs: Any,

@@ -35,8 +35,7 @@ class Template(Network):
         self._model = model
         self._is_tf_agents = hasattr(model, "state_spec") and hasattr(model, "create_variables")
         _check_stateless(model)
-        if self._is_tf_agents and not model.built:
-            model.create_variables(input_spec)
+        # This call builds it. TF-Agents' create_variables fails on uint8 specs under NumPy 2.
         probe = tf.nest.map_structure(_probe, input_spec)
         outputs = self._run(probe)
         if not tf.is_tensor(outputs) or outputs.shape.rank != 2:

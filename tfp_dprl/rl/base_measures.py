@@ -31,14 +31,15 @@ class BaseMeasure:
 
     def __init__(
         self,
-        source: States | tfd.Distribution,
+        source: States | tfp.distributions.Distribution,
         spec: Any,
         q: QFunction,
         *,
         reward_mean: float,
         reward_std: float,
     ) -> None:
-        self._source, self._spec, self._q = source, spec, q
+        self._source: Any = source
+        self._spec, self._q = spec, q
         self._reward_mean, self._reward_std = reward_mean, reward_std
         if isinstance(source, States):
             source.check(spec)

@@ -140,8 +140,11 @@ class SpecStates(BoxStates):
 
     def _bounds(self, spec: Any) -> list[tuple[np.ndarray, np.ndarray]]:
         return [
-            (np.float64(getattr(s, "minimum", -np.inf)), np.float64(getattr(s, "maximum", np.inf)))
-            for s in tf.nest.flatten(spec)
+            (
+                np.asarray(getattr(leaf, "minimum", -np.inf), np.float64),
+                np.asarray(getattr(leaf, "maximum", np.inf), np.float64),
+            )
+            for leaf in tf.nest.flatten(spec)
         ]
 
 
