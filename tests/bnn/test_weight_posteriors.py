@@ -41,7 +41,7 @@ def assert_posterior(fit, mean, stddev):
 
 def evidence_tolerance(*fits):
     """Four standard errors: a stage that keeps half the particles adds 1 / particles."""
-    return 4 * np.sqrt(sum(fit.info["num_stages"] for fit in fits) / PARTICLES)
+    return 4 * np.sqrt(sum(fit.info["num_stages"] / fit.num_members for fit in fits))
 
 
 def test_full_batch_posterior_and_evidence():
@@ -50,6 +50,13 @@ def test_full_batch_posterior_and_evidence():
     assert_posterior(fit, *moments)
     assert fit.log_evidence == pytest.approx(log_evidence, abs=evidence_tolerance(fit))
     assert fit.info["met_ess_target"] and not fit.info["num_replaced"]
+
+
+@pytest.mark.slow
+def test_the_evidence_has_no_bias_that_many_particles_would_show():
+    count = 16 * PARTICLES
+    fit = bnn.fit_smc(X, Y, noise=8.0, num_particles=count, num_final_moves=4, **LINEAR)
+    assert fit.log_evidence == pytest.approx(exact()[0], abs=evidence_tolerance(fit))
 
 
 def test_minibatches_give_the_posterior_and_claim_no_evidence():
@@ -85,7 +92,7 @@ def test_estimated_noise_against_quadrature():
     mean = posterior @ levels
     stddev = np.sqrt(posterior @ (levels - mean) ** 2)
 
-    fit = bnn.fit_smc(X, Y, num_moves=400, **SMC)
+    fit = bnn.fit_smc(X, Y, **SMC)
     assert np.mean(fit.noise) == pytest.approx(mean, abs=4 * stddev * np.sqrt(2 / PARTICLES))
     log_evidence = special.logsumexp(log_terms) + np.log(white[1] - white[0])
     assert fit.log_evidence == pytest.approx(log_evidence, abs=evidence_tolerance(fit))
@@ -126,3 +133,16 @@ def test_only_particles_far_below_the_rest_are_replaced():
     points = np.repeat(np.arange(5.0)[:, None], 100, 1)
     kept, count = _replace_stragglers(points, np.array([0, -900, 10, -30, 5]))
     assert (kept[:, 0].numpy().tolist(), count) == ([0, 2, 3, 4, 0], 1)
+
+
+@pytest.mark.slow
+def test_a_single_row_does_not_make_long_chains_diverge():
+    low, high = bnn.fit_smc([[1.0, 2.0]], [5.0], seed=0).interval([[1.0, 2.0]])
+    assert -20 < low < 5 < high < 30
+
+
+@pytest.mark.slow
+def test_a_small_given_noise_does_not_freeze_the_particles():
+    x = np.linspace(-2, 2, 50)
+    fit = bnn.fit_smc(x, np.sin(3 * x), noise=0.003, network=[24, 24], seed=0)
+    assert bnn.evaluate(fit, x, np.sin(3 * x))["rmse"] < 0.05

@@ -10,11 +10,15 @@ import tensorflow_probability as tfp
 from tfp_dprl import _seeds, mcmc
 
 _STEP_SIZE = 1.2
+_STEADY_STEP_SIZE = 0.7
 _LEAST_DAMPING = 0.05
 _DAMPING_PER_CYCLE = 8.0
 _CURVATURE_DRAWS = 2
 # Keeps steps to a fraction of the prior's width while the likelihood is still nearly flat.
 _LEAST_MASS = 25.0
+# In standard deviations of the gradient in equilibrium. It binds when a particle's noise falls so
+# far within a cycle that the step turns unstable, as it can with very few rows.
+_GRADIENT_LIMIT = 6.0
 
 
 class SweepResults(NamedTuple):
@@ -33,6 +37,10 @@ class Sweeps(tfp.mcmc.TransitionKernel):
       log_prob_fn: `(points, seed=)`, where the seed picks the minibatch.
       curvature_fn: Maps `(points, seed)` to a noisy diagonal of the likelihood's curvature.
       length: Steps in the cycle.
+      steady: Hold the step constant, and end halfway through the last one. Given exact gradients
+        that point has no discretisation bias on a normal target. A falling step leaves about 1%
+        of excess variance, which the evidence would add up over all the stages.
+      rows_per_batch_row: How many rows each one in a minibatch stands for.
       on_step: Called in the graph after each cycle.
     """
 
@@ -41,10 +49,13 @@ class Sweeps(tfp.mcmc.TransitionKernel):
         log_prob_fn: Callable[..., tf.Tensor],
         curvature_fn: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
         length: tf.Tensor,
+        steady: tf.Tensor,
+        rows_per_batch_row: float,
         on_step: Callable[[], None],
     ) -> None:
         self._log_prob_fn, self._curvature_fn = log_prob_fn, curvature_fn
-        self._length, self._on_step = length, on_step
+        self._length, self._steady, self._on_step = length, steady, on_step
+        self._gradient_limit = _GRADIENT_LIMIT * math.sqrt(rows_per_batch_row)
 
     @property
     def is_calibrated(self) -> bool:
@@ -58,11 +69,13 @@ class Sweeps(tfp.mcmc.TransitionKernel):
     ) -> tuple[tf.Tensor, SweepResults]:
         mass_seed, chain_seed = _seeds.split(seed)
         length = tf.cast(self._length, tf.float32)
+        mass = self._mass(current_state, mass_seed)
+        limit = self._gradient_limit * tf.sqrt(mass)
         kernel = mcmc.SymplecticEulerLangevin(
-            self._log_prob_fn,
+            lambda points, seed: self._log_prob_fn(_clip_gradient(points, limit), seed=seed),
             _STEP_SIZE,
             momentum_decay=1 - tf.clip_by_value(_DAMPING_PER_CYCLE / length, _LEAST_DAMPING, 0.5),
-            mass=self._mass(current_state, mass_seed),
+            mass=mass,
             stochastic=True,
             raise_on_divergence=False,
         )
@@ -71,7 +84,8 @@ class Sweeps(tfp.mcmc.TransitionKernel):
             # Only the step shrinks. If the damping did too, as under the kernel's `cycle_length`,
             # the heat of minibatch noise and discretisation error would have no time to leave.
             factor = tf.cos(math.pi / 2 * tf.cast(results.step, tf.float32) / length)
-            return kernel.copy(step_size=_STEP_SIZE * factor).one_step(
+            step_size = tf.where(self._steady, _STEADY_STEP_SIZE, _STEP_SIZE * factor)
+            return kernel.copy(step_size=step_size).one_step(
                 points, results, seed=_seeds.fold_in(chain_seed, results.step)
             )
 
@@ -81,6 +95,8 @@ class Sweeps(tfp.mcmc.TransitionKernel):
             (current_state, kernel.bootstrap_results(current_state)),
             parallel_iterations=1,
         )
+        last_move = _STEADY_STEP_SIZE * results.momentum * tf.math.rsqrt(mass)
+        points = tf.where(self._steady, points - last_move / 2, points)
         self._on_step()
         return points, previous_kernel_results._replace(diverged=results.diverged)
 
@@ -92,3 +108,11 @@ class Sweeps(tfp.mcmc.TransitionKernel):
         traces = _LEAST_MASS + tf.reduce_sum(curvature / shape, -1, keepdims=True)
         # A mass that followed each particle would bias it, so only outliers get their own.
         return shape * tf.maximum(tf.reduce_mean(traces), traces / 3)
+
+
+def _clip_gradient(points: tf.Tensor, limit: tf.Tensor) -> tf.Tensor:
+    @tf.custom_gradient
+    def identity(values: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        return tf.identity(values), lambda gradient: tf.clip_by_value(gradient, -limit, limit)
+
+    return identity(points)

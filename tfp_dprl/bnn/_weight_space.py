@@ -11,6 +11,7 @@ from tfp_dprl.bnn._model import MIN_NOISE, Model
 # The prior on the log of the noise, which is in standard deviations of y.
 _LOG_NOISE_MEAN = -1.0
 _LOG_NOISE_STDDEV = 1.0
+_MAX_LOG_NOISE = 10.0
 
 
 class WeightSpace:
@@ -31,7 +32,8 @@ class WeightSpace:
         noise = self.model.noise
         if self.num_noises:
             points, tail = tf.split(points, [self.size - self.num_noises, self.num_noises], -1)
-            noise = MIN_NOISE + tf.exp(_LOG_NOISE_MEAN + _LOG_NOISE_STDDEV * tail)
+            log_noise = _LOG_NOISE_MEAN + _LOG_NOISE_STDDEV * tail
+            noise = MIN_NOISE + tf.exp(tf.minimum(log_noise, _MAX_LOG_NOISE))
         return self.model.network.center + self._scales * points, noise
 
     def log_prior(self, points: tf.Tensor) -> tf.Tensor:
@@ -54,7 +56,9 @@ class WeightSpace:
         """Roughly the diagonal curvature of the rows' weighted log-likelihood, like `points`.
 
         It averages two sums of squared row gradients. That for targets which the model makes up
-        is the Fisher information. That for the real targets is larger where the fit is poor.
+        is the Fisher information. That for the real targets is larger where the fit is poor,
+        as is the curvature in the noise. It is left out if the noise is given: errors may then be
+        thousands of times the noise while the curvature stays the same.
         """
         target_seed, sign_seed = _seeds.split(seed)
         with tf.GradientTape(persistent=True) as tape:
@@ -68,8 +72,6 @@ class WeightSpace:
                 made_up = outputs + noise[..., None, :] * white
             # Under random signs, the square of a sum is on average the sum of the squares.
             factors = tf.sqrt(weights) * tfp.random.rademacher(outputs.shape[:2], seed=sign_seed)
-            totals = [
-                factors * self.model.log_likelihood(outputs, targets, noise)
-                for targets in (tf.stop_gradient(made_up), data[1])
-            ]
-        return tf.add_n([tf.square(tape.gradient(total, points)) for total in totals]) / 2
+            targets = [tf.stop_gradient(made_up)] + [data[1]] * (self.model.noise is None)
+            totals = [factors * self.model.log_likelihood(outputs, y, noise) for y in targets]
+        return tf.add_n([tf.square(tape.gradient(total, points)) for total in totals]) / len(totals)

@@ -206,6 +206,8 @@ def _condition(
             functools.partial(log_prob, temperature=stage.temperature),
             curvature,
             length,
+            steady=~is_final & (batch_size == num_rows),
+            rows_per_batch_row=num_rows / batch_size,
             on_step=lambda: tf.numpy_function(advance, [length], []),
         )
 
