@@ -162,7 +162,8 @@ def linear():
     print(f"The exact log evidence is {exact:.2f}.")
     print("| Batch | Seed | Error of the mean, in sd | Ratio of sd | Log evidence |")
     for batch_size, seed in [(None, 0), (None, 1), (None, 2), (128, 0), (16, 0)]:
-        fit = bnn.fit_smc(x, y, network=[], noise=1, batch_size=batch_size, **QUIET | {"seed": seed})
+        options = {"batch_size": batch_size, "seed": seed, "progress": False}
+        fit = bnn.fit_smc(x, y, network=[], noise=1, **options)
         scores = (fit.functions(x).numpy()[..., 0] - mean) / stddev
         error, ratio = np.sqrt(np.mean(scores.mean(0) ** 2)), scores.std(0).mean()
         print(f"| {batch_size} | {seed} | {error:.2f} | {ratio:.2f} | {fit.log_evidence} |")

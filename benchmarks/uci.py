@@ -30,7 +30,9 @@ def read_split(folder, split):
         np.loadtxt(folder / f"index_{name}.txt", dtype=int)
         for name in ("features", "target", f"train_{split}", f"test_{split}")
     )
-    return [(table[rows][:, np.atleast_1d(features)], table[rows, target]) for rows in (train, test)]
+    return [
+        (table[rows][:, np.atleast_1d(features)], table[rows, target]) for rows in (train, test)
+    ]
 
 
 def score(folder, method, split):
