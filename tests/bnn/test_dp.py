@@ -59,7 +59,7 @@ def test_the_spread_tends_to_that_of_the_bayesian_bootstrap():
     bootstrap = np.std(np.array(lines) @ [2, 1])
     wide, narrower, limit = (
         np.std(bnn.fit_dp(x, y, concentration=alpha, **EXACT).functions([2.0]))
-        for alpha in (2.0, 0.05, 1e-6)
+        for alpha in (2.0, 0.2, 1e-6)
     )
     assert wide > narrower > 1.5 * limit
     assert limit == pytest.approx(bootstrap, rel=4 / np.sqrt(2 * MEMBERS))

@@ -25,7 +25,7 @@ def regression():
 
 @pytest.fixture(scope="module")
 def classifier():
-    return bnn.fit_dp(X, LABELS, network=[8], seed=0, **QUICK)
+    return bnn.fit_dp(X, LABELS, network=[8], learning_rate=0.05, seed=0, **QUICK)
 
 
 def members(fit):
@@ -98,8 +98,11 @@ def test_save_and_load(regression, classifier, tmp_path):
 
 def test_other_files_and_versions_are_refused(tmp_path):
     (tmp_path / "table.csv").write_text("a,b\n1,2\n")
-    with pytest.raises(ValueError, match="not a file written by"):
-        bnn.load(tmp_path / "table.csv")
+    np.save(tmp_path / "array.npy", X)
+    (tmp_path / "empty").touch()
+    for name in ("table.csv", "array.npy", "empty"):
+        with pytest.raises(ValueError, match="not a file written by"):
+            bnn.load(tmp_path / name)
     np.savez(tmp_path / "newer.npz", header=json.dumps({"format_version": 99}))
     with pytest.raises(ValueError, match="format version 99"):
         bnn.load(tmp_path / "newer.npz")

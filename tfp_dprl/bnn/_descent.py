@@ -1,5 +1,6 @@
 """Adam on one flat tensor, with a progress bar."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -69,7 +70,7 @@ def descend(
     run = run.get_concrete_function(*[tf.TensorSpec([], tf.int32)] * 2)
     stops = np.unique(np.linspace(0, num_steps, _ROUNDS + 1).astype(np.int32))
     with progress_bar(num_steps, "Fitting", progress) as bar:
-        for start, stop in zip(stops[:-1], stops[1:], strict=True):
+        for start, stop in itertools.pairwise(stops):
             mean = run(tf.constant(start), tf.constant(stop))
             if not np.isfinite(mean).all():
                 raise FloatingPointError(

@@ -14,6 +14,16 @@ from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn.fit import FORMAT_VERSION, Fit
 from tfp_dprl.bnn.smc import Settings, SmcFit
 
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    AttributeError,
+    EOFError,
+    IsADirectoryError,
+    KeyError,
+    TypeError,
+    ValueError,
+)
+
 
 def load(path: str | os.PathLike[str], *, network: Any = None) -> Fit:
     """Restores a saved fit. Nothing in the file is run.
@@ -23,11 +33,11 @@ def load(path: str | os.PathLike[str], *, network: Any = None) -> Fit:
       network: The same `network` as was fitted, if it was a Keras model or other code of yours.
     """
     try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
             header = json.loads(str(archive["header"]))
             version = header["format_version"]
             arrays = {name: tf.constant(archive[name]) for name in archive if name != "header"}
-    except (zipfile.BadZipFile, IsADirectoryError, KeyError, TypeError, ValueError) as error:
+    except _UNREADABLE as error:
         raise ValueError(f"{path} is not a file written by Fit.save, or is damaged.") from error
     if version != FORMAT_VERSION:
         raise ValueError(

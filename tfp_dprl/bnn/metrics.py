@@ -47,7 +47,8 @@ def calibration_curve(fit: Fit, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]
     outputs, targets = _outputs_and_targets(fit, x, y)
     if fit.classes is None:
         return _LEVELS.copy(), _coverages(_level_needed(fit, outputs, targets))
-    return _reliability(outputs, targets)[:2]
+    confidence, accuracy, _ = _reliability(outputs, targets)
+    return confidence, accuracy
 
 
 def _outputs_and_targets(fit: Fit, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
