@@ -45,7 +45,8 @@ def test_graph_mode_loss_checkpoints_and_seeds(kind, tmp_path):
     rest = [tf.nest.map_structure(lambda x: x[:, 3:], episodes[5]), *episodes[6:]]
     ending = play(agent, rest)
     assert agent.train_step_counter == 9
-    assert agent._compiled_train.experimental_get_tracing_count() == 1
+    for function in (agent._compiled_train, agent._compiled_learn):
+        assert function.experimental_get_tracing_count() == 1
 
     second = kind(*specs(), seed=3, n_step_update=2)
     np.testing.assert_equal(play(second, episodes[:4]), opening)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -211,6 +212,8 @@ class EnsembleAgent(tf_agent.TFAgent):
             tf.function(function, input_signature=[signature], autograph=False)
             for function in (self._train_on_leaves, self._loss_on_leaves)
         )
+        # Apart from the rest, so that an eager `train` builds only the form that it meets.
+        self._compiled_learn = tf.function(self._learn_from_store, autograph=False)
 
     @property
     def settings(self) -> Any:
@@ -274,7 +277,11 @@ class EnsembleAgent(tf_agent.TFAgent):
         return dataclasses.replace(settings or kind(), **overrides)
 
     def _train(self, experience: Any, weights: Any = None) -> tf_agent.LossInfo:
-        loss, extra = self._compiled_train(self._leaves(experience, weights))
+        loss, spread, is_due, episodes = self._compiled_train(self._leaves(experience, weights))
+        if self._replay_size is None:
+            learn = functools.partial(self._compiled_learn, episodes)
+            when(is_due, lambda: self._store.in_cheapest_form(learn))
+        extra = self._extra(spread)
         if self.summaries_enabled:
             step = self.train_step_counter
             tf.summary.scalar("Losses/loss", loss, step=step)
@@ -333,7 +340,8 @@ class EnsembleAgent(tf_agent.TFAgent):
         loss, spread = self._errors(batch, weights)
         return loss, self._extra(spread)
 
-    def _train_on_leaves(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+    def _train_on_leaves(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, ...]:
+        """Returns `_errors`, whether it is time to learn from the store, and the episodes ended."""
         frames, batch, weights = self._read(leaves)
         loss, spread = self._errors(batch, weights)
         if self._replay_size is None:
@@ -342,7 +350,9 @@ class EnsembleAgent(tf_agent.TFAgent):
             when(tf.reduce_any(weights > 0), lambda: self._take_sample(batch, weights))
         with tf.control_dependencies([loss]):  # Refused experience is not a step.
             self.train_step_counter.assign_add(1)
-        return loss, self._extra(spread)
+        episodes = tf.reduce_sum(tf.cast(frames.ends_episode, tf.int32))
+        period = self.collect_policy._period * tf.maximum(tf.shape(frames.reward)[0], 1)
+        return loss, spread, self._new_rows.length >= tf.where(episodes > 0, 1, period), episodes
 
     def _errors(self, batch: tr.Transition, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean squared TD error, and the members' mean spread, in the rewards' units."""
@@ -364,20 +374,16 @@ class EnsembleAgent(tf_agent.TFAgent):
         with tf.control_dependencies([rows]):  # A full store must leave everything as it was.
             frames = tf.nest.map_structure(tf.identity, frames)
             batch = tf.nest.map_structure(tf.identity, batch)
-        new_rows = tf.concat([self._new_rows.read(), rows], 0)
-        self._new_rows.assign(new_rows)
+        self._new_rows.assign(tf.concat([self._new_rows.read(), rows], 0))
         self._stream.advance(frames)
         if self._return_scale is not None:
             self._return_scale.observe_frames(frames)
-        episodes = tf.reduce_sum(tf.cast(frames.ends_episode, tf.int32))
-        period = self.collect_policy._period * tf.shape(frames.reward)[0]
 
-        def learn() -> None:
-            self._rescale(self._store.read(new_rows))
-            self._store.with_reader(lambda read: self._learn(new_rows, episodes, read))
-            self._new_rows.assign(new_rows[:0])
-
-        when(tf.size(new_rows) >= tf.where(episodes > 0, 1, period), learn)
+    def _learn_from_store(self, episodes: tf.Tensor, by_position: bool) -> None:
+        new_rows, read = self._new_rows.read(), self._store.reader(by_position)
+        self._rescale(tr.written_out(read(new_rows), self.time_step_spec.observation))
+        self._learn(new_rows, episodes, read)
+        self._new_rows.assign(new_rows[:0])
 
     def _take_sample(self, batch: tr.Transition, weights: tf.Tensor) -> None:
         assert self._replay_size is not None

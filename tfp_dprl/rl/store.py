@@ -137,26 +137,24 @@ class TransitionStore(tf.Module):
 
     def read(self, ids: tf.Tensor) -> tr.Transition:
         """The transitions in these rows."""
-        return self.with_reader(lambda read: tr.written_out(read(ids), self._spec))
+        return self.in_cheapest_form(
+            lambda form: tr.written_out(self.reader(form)(ids), self._spec)
+        )
 
-    def with_reader(self, use: Callable[[Reader], Result]) -> Result:
-        """Calls `use(read)`, where `read(ids)` gives observations in their cheapest form."""
-
-        def reader(observations: Callable[[int, tf.Tensor], Any]) -> Result:
-            return use(
-                lambda ids: tr.Transition(
-                    observations(0, ids),
-                    self._action.gather(ids),
-                    self._reward.gather(ids),
-                    self._discount.gather(ids),
-                    observations(1, ids),
-                )
-            )
-
+    def in_cheapest_form(self, use: Callable[[bool], Result]) -> Result:
+        """Calls `use(by_position)`, saying whether `reader` may give one-hot positions."""
         if not self._may_be_one_hot:
-            return reader(self._written_out)
-        return tf.cond(
-            self._one_hot, lambda: reader(self._by_position), lambda: reader(self._written_out)
+            return use(False)
+        return tf.cond(self._one_hot, lambda: use(True), lambda: use(False))
+
+    def reader(self, by_position: bool) -> Reader:
+        observations = self._by_position if by_position else self._written_out
+        return lambda ids: tr.Transition(
+            observations(0, ids),
+            self._action.gather(ids),
+            self._reward.gather(ids),
+            self._discount.gather(ids),
+            observations(1, ids),
         )
 
     def rows(self, limit: int, read: Reader, seed: tf.Tensor) -> Rows:
