@@ -18,7 +18,7 @@ import time
 
 import numpy as np
 
-NUM_ROWS, NUM_WEIGHTS, NUM_PARTICLES = 1000, 25, 1000
+NUM_ROWS, NUM_WEIGHTS, PEER_PARTICLES = 1000, 25, 1000
 
 
 def make_data():
@@ -64,7 +64,7 @@ def build_ours(rows, options):
 
     @tf.function(autograph=False)
     def sample(seed):
-        return smc.sample(prior, log_likelihood, num_particles=NUM_PARTICLES, seed=seed)
+        return smc.sample(prior, log_likelihood, num_particles=options.particles, seed=seed)
 
     def run(seed):
         state, info = sample(tf.constant([0, seed]))
@@ -110,7 +110,7 @@ def build_blackjax(rows, options):
     @jax.jit
     def sample(key):
         key, prior_key = jax.random.split(key)
-        state = sampler.init(jax.random.normal(prior_key, (NUM_PARTICLES, NUM_WEIGHTS)))
+        state = sampler.init(jax.random.normal(prior_key, (PEER_PARTICLES, NUM_WEIGHTS)))
         return jax.lax.while_loop(lambda c: c[1].tempering_param < 1, stage, (key, state, 0.0, 0))
 
     def run(seed):
@@ -136,9 +136,8 @@ def work(options):
 
 def measure(name, python, options, truth):
     """Runs one sampler in a fresh process and summarises it."""
-    flags = [f"--seeds={options.seeds}", f"--peer-step-size={options.peer_step_size}"]
     worker = subprocess.run(
-        [python, __file__, f"--worker={name}", *flags],
+        [python, __file__, f"--worker={name}", *sys.argv[1:]],
         env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ},
         capture_output=True,
         text=True,
@@ -166,7 +165,8 @@ def measure(name, python, options, truth):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peer-python", help="a Python that has blackjax; else ours runs alone")
-    parser.add_argument("--seeds", type=int, default=40, help="runs of each sampler")
+    parser.add_argument("--seeds", type=int, default=100, help="runs of each sampler")
+    parser.add_argument("--particles", type=int, default=1200, help="ours; BlackJAX has 1,000")
     parser.add_argument("--peer-step-size", type=float, default=0.08, help="BlackJAX's HMC step")
     parser.add_argument("--worker", choices=BUILDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
