@@ -21,7 +21,7 @@ def draw(source, spec, seen, splitter=None):
     store.add(rl.Transition(seen, tf.cast(zeros, tf.int32), zeros, zeros, seen))
     q = QFunction(spec, 3, q_network=None, hidden_sizes=[], splitter=splitter)
     measure = BaseMeasure(source, spec, q, reward_mean=2.0, reward_std=0.5)
-    atoms, usable = measure.sample(tf.constant(3000), store.rows(99, store.read, SEED), SEED)
+    atoms, usable = measure.sample(tf.constant(3000), store._rows(99, store.read, SEED), SEED)
     return tr.written_out(atoms, spec), usable.numpy()
 
 

@@ -280,7 +280,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         loss, spread, is_due, episodes = self._compiled_train(self._leaves(experience, weights))
         if self._replay_size is None:
             learn = functools.partial(self._compiled_learn, episodes)
-            when(is_due, lambda: self._store.in_cheapest_form(learn))
+            when(is_due, lambda: self._store._in_cheapest_form(learn))
         extra = self._extra(spread)
         if self.summaries_enabled:
             step = self.train_step_counter
@@ -380,7 +380,7 @@ class EnsembleAgent(tf_agent.TFAgent):
             self._return_scale.observe_frames(frames)
 
     def _learn_from_store(self, episodes: tf.Tensor, by_position: bool) -> None:
-        new_rows, read = self._new_rows.read(), self._store.reader(by_position)
+        new_rows, read = self._new_rows.read(), self._store._reader(by_position)
         self._rescale(tr.written_out(read(new_rows), self.time_step_spec.observation))
         self._learn(new_rows, episodes, read)
         self._new_rows.assign(new_rows[:0])

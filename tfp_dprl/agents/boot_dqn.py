@@ -108,7 +108,7 @@ class BootDqnAgent(EnsembleAgent):
         steps = self._settings.steps_per_transition * tf.cast(tf.size(new_rows), tf.float32)
         calls = tf.cast(tf.math.ceil(steps / STEPS_PER_CALL), tf.int32)
         self._limit_values([0.0, 0.0])
-        rows = self._store.rows(ROWS_PER_FIT, read, self._seeds())
+        rows = self._store._rows(ROWS_PER_FIT, read, self._seeds())
 
         def call(_: tf.Tensor) -> None:
             chosen = draw_by_weight(rows.count, [STEPS_PER_CALL, size], self._seeds())

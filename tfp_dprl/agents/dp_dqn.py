@@ -72,7 +72,7 @@ class DpDqnAgent(EnsembleAgent):
         steps = tf.cast(tf.clip_by_value(steps, settings.min_steps, settings.max_steps), tf.int32)
 
         def draw_and_fit(_: tf.Tensor) -> None:
-            rows = self._store.rows(ROWS_PER_FIT, read, self._seeds())
+            rows = self._store._rows(ROWS_PER_FIT, read, self._seeds())
             atoms = _MIN_ATOMS + _measure.count_revisited_states(rows) * self._q.num_actions
             measure = self._draw(rows, settings.truncation or atoms, self._seeds())
             # Against a part of the rows, the prior counts for the same part of itself.

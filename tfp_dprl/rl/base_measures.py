@@ -42,7 +42,7 @@ class BaseMeasure:
         self._spec, self._q = spec, q
         self._reward_mean, self._reward_std = reward_mean, reward_std
         if isinstance(source, States):
-            source.check(spec)
+            source._check(spec)
         elif isinstance(source, tfd.Distribution):
             self._from_distribution(tf.constant(2), _seeds.as_pair(0))  # Checks its shapes.
         else:
@@ -57,7 +57,7 @@ class BaseMeasure:
         """Returns `count` atoms, and which of them may be used: those with an allowed action."""
         source_seed, action_seed, reward_seed = _seeds.split(seed, 3)
         if isinstance(self._source, States):
-            atoms = self._source.sample(count, self._spec, seen, source_seed)
+            atoms = self._source._sample(count, self._spec, seen, source_seed)
         else:
             atoms = self._from_distribution(count, source_seed)
         if not isinstance(atoms, tr.Transition):

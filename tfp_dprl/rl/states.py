@@ -17,11 +17,11 @@ from tfp_dprl.rl.store import Rows
 class States(abc.ABC):
     """A distribution over observations, which may depend on the rows seen so far."""
 
-    def check(self, spec: Any) -> None:  # noqa: B027
+    def _check(self, spec: Any) -> None:  # noqa: B027
         """Raises a ValueError if it cannot give observations of this spec."""
 
     @abc.abstractmethod
-    def sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
+    def _sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
         """Draws `count` observations."""
 
 
@@ -44,7 +44,7 @@ class SeenStates(States):
         check_number("margin", margin, low=0)
         self._novel_share, self._margin = novel_share, margin
 
-    def sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
+    def _sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
         specs = tf.nest.flatten(spec)
         row_seed, novel_seed, *leaf_seeds = _seeds.split(seed, 2 + len(specs))
         keys, state = tf.unique(seen.state_key)
@@ -79,11 +79,11 @@ class SeenStates(States):
 class OneHotStates(States):
     """Uniform over all the one-hot observations of the spec's shape."""
 
-    def check(self, spec: Any) -> None:
+    def _check(self, spec: Any) -> None:
         if tf.nest.is_nested(spec):
             raise ValueError("OneHotStates needs an observation that is one array, not a nest.")
 
-    def sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> OneHot:
+    def _sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> OneHot:
         size = spec.shape.num_elements()
         return OneHot(tf.random.stateless_uniform([count], seed, 0, size, tf.int32))
 
@@ -99,7 +99,7 @@ class BoxStates(States):
     def __init__(self, low: Any, high: Any) -> None:
         self._low, self._high = low, high
 
-    def check(self, spec: Any) -> None:
+    def _check(self, spec: Any) -> None:
         for low, high in self._bounds(spec):
             if not np.all((low > -1e30) & (low <= high) & (high < 1e30)):
                 raise ValueError(
@@ -107,7 +107,7 @@ class BoxStates(States):
                     f"{high}. Give BoxStates finite ones, or use SeenStates."
                 )
 
-    def sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
+    def _sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
         specs = tf.nest.flatten(spec)
         leaves = []
         for leaf, (low, high), leaf_seed in zip(
@@ -151,11 +151,11 @@ class SpecStates(BoxStates):
 class UniformStates(SeenStates):
     """Uniform over what the data suggest is the support: all one-hot vectors, or a box."""
 
-    def sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
-        states = super().sample(count, spec, seen, seed)
+    def _sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
+        states = super()._sample(count, spec, seen, seed)
         if tf.nest.is_nested(spec):
             return states
-        uniform = OneHotStates().sample(count, spec, seen, seed)
+        uniform = OneHotStates()._sample(count, spec, seen, seed)
         if isinstance(states, OneHot):
             return uniform
         is_one_hot = tf.reduce_all(tr.one_hot_position(states) >= 0)

@@ -137,17 +137,17 @@ class TransitionStore(tf.Module):
 
     def read(self, ids: tf.Tensor) -> tr.Transition:
         """The transitions in these rows."""
-        return self.in_cheapest_form(
-            lambda form: tr.written_out(self.reader(form)(ids), self._spec)
+        return self._in_cheapest_form(
+            lambda by_position: tr.written_out(self._reader(by_position)(ids), self._spec)
         )
 
-    def in_cheapest_form(self, use: Callable[[bool], Result]) -> Result:
-        """Calls `use(by_position)`, saying whether `reader` may give one-hot positions."""
+    def _in_cheapest_form(self, use: Callable[[bool], Result]) -> Result:
+        """Calls `use(by_position)`, saying whether `_reader` may give one-hot positions."""
         if not self._may_be_one_hot:
             return use(False)
         return tf.cond(self._one_hot, lambda: use(True), lambda: use(False))
 
-    def reader(self, by_position: bool) -> Reader:
+    def _reader(self, by_position: bool) -> Reader:
         observations = self._by_position if by_position else self._written_out
         return lambda ids: tr.Transition(
             observations(0, ids),
@@ -157,7 +157,7 @@ class TransitionStore(tf.Module):
             observations(1, ids),
         )
 
-    def rows(self, limit: int, read: Reader, seed: tf.Tensor) -> Rows:
+    def _rows(self, limit: int, read: Reader, seed: tf.Tensor) -> Rows:
         """All rows, or a random `limit` of them."""
         ids, _ = subsample(self.size, limit, seed)
         keys, actions = self._state_key.gather(ids), self._action.gather(ids)
