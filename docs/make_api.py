@@ -48,10 +48,7 @@ def signature(thing):
     """Without annotations and addresses, which differ between versions and processes."""
 
     def plain(p):
-        is_function = callable(p.default) and hasattr(p.default, "__name__")
-        default = (
-            Text(p.default.__name__) if is_function and p.default is not p.empty else p.default
-        )
+        default = Text(p.default.__name__) if inspect.isfunction(p.default) else p.default
         return p.replace(annotation=p.empty, default=default)
 
     return str(inspect.Signature([plain(p) for p in parameters(thing)]))

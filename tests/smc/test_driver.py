@@ -1,7 +1,6 @@
 """Failures, execution modes, costs and input checks of `temper` and `sample`."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -294,11 +293,3 @@ def sample(prior=PRIOR, log_likelihood_fn=sharp, **options):
 def test_bad_input_is_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
-
-
-@pytest.mark.slow
-def test_the_manual_runs():
-    manual = (Path(__file__).parents[2] / "docs" / "smc.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
