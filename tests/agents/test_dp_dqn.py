@@ -78,3 +78,11 @@ def test_fits_vary_as_the_posterior_mean_does(concentration):
     variance = ((concentration + np.sum(np.square(rewards))) / total - mean**2) / (total + 1)
     assert abs(fits.mean() - mean) < 4 * (variance / 200) ** 0.5
     assert fits.var() == pytest.approx(variance, rel=0.4)  # Four standard errors.
+
+
+def test_real_valued_states_learn_wider_gaps_and_report_the_true_ones():
+    state = np.float32([[0.5, 0.25, 0.1]] * 2)
+    agent = DpDqnAgent(*specs(), seed=0, concentration=0, learning_rate=0.005, **LONG_FIT)
+    agent.train(in_a_row([episode(state, [0], [1.0]), episode(state, [1], [0.7])]))
+    np.testing.assert_allclose(agent.q_values(state[:1])[0, 0], [1, 0.7], atol=0.02)
+    np.testing.assert_allclose(agent._q(agent._members, state[:1])[0, 0], [1, 0], atol=0.05)

@@ -27,7 +27,7 @@ def hmc(target_log_prob_fn, stage):
         {"step_size": 0.3, "num_final_moves": 150},
         {"step_size": 0.3, "num_final_moves": 150, "tempering": "none", "likelihood": "own"},
         pytest.param(
-            {"step_size": 0.1, "num_final_moves": 600, "exact_rows": 1, "batch_size": 16}
+            {"num_final_moves": 600, "exact_rows": 1, "batch_size": 16}
             | {"tempering": "none", "likelihood": "own"},
             marks=pytest.mark.slow,
         ),
@@ -49,6 +49,7 @@ def test_one_linear_layer_has_the_gaussian_posterior(settings):
         hidden_sizes=[],
         num_members=PARTICLES,
         normalize=False,
+        real_valued_gain=1.0,
         noise_std=1.0,
         prior_mean=0.0,
         prior_linear_std=0.0,
@@ -80,6 +81,20 @@ def test_spread_falls_where_the_agent_has_been_and_nowhere_else():
     assert after[:4].max() < 0.15 * before.mean()
     assert after[4:].mean() > 0.7 * before.mean()
     np.testing.assert_allclose(np.mean(agent.q_values(states[:4]), 0), 1, atol=0.15)
+
+
+def test_noisy_rewards_leave_more_doubt_than_steady_ones():
+    """A table's posterior deviation is the rewards' own over the root of the visits."""
+    states, rng = np.eye(16, dtype=np.float32), np.random.default_rng(0)
+    agent = SmcDqnAgent(
+        *specs((16,), actions=1), seed=0, return_scale=1.0, num_members=100, step_size=0.3
+    )
+    noisy = rng.normal(size=100)
+    for reward in noisy:
+        pulls = [episode(states[[i, i]], [0], [r]) for i, r in enumerate([reward, 0.0])]
+        agent.train(in_a_row(pulls))
+    values = agent.q_values(states[:2]).numpy()[..., 0]
+    np.testing.assert_allclose(values.std(0), [noisy.std() / 10, 0.03 / 10], rtol=0.3)
 
 
 def test_a_diverging_chain_names_the_step_size():

@@ -1,4 +1,4 @@
-"""SMC-DQN's default kernel: Langevin moves with a mass that follows the curvature."""
+"""SMC-DQN's default kernel: Langevin moves with a mass that needs no tuning."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +23,11 @@ _POWER_ITERATIONS = 2
 _DIFFERENCE = 0.01
 _MAX_KINETIC_TEMPERATURE = 1e8
 
+# Under the mass from gradients, a steady gradient moves its parameter by this many prior
+# deviations a step, times the square of the step size.
+_GRADIENT_DRIFT = 0.008
+_GRADIENT_MEMORY = 500  # In steps.
+
 
 class TunedLangevin(tf.Module):
     """A `make_kernel_fn` that keeps `SymplecticEulerLangevin`'s mass and momentum.
@@ -30,6 +35,10 @@ class TunedLangevin(tf.Module):
     Curvatures span many orders of magnitude: 1 for a parameter that no data have touched,
     millions for a state visited in every episode. The mass is scaled so that the stiffest
     direction has curvature about 1, which makes one step size fit every problem.
+
+    On minibatches of real-valued states that mass holds back the units that are seldom
+    active, and they are the ones that learn about rare states. There it follows the root
+    mean square of each parameter's gradients instead.
 
     Args:
       q: The Q-function.
@@ -63,6 +72,8 @@ class TunedLangevin(tf.Module):
         self._linear_curvature = tf.Variable(tf.zeros([1, q.num_linear]), trainable=False)
         self._row_norms = tf.Variable(tf.zeros([members, self._num_inner]), trainable=False)
         self._stiffest = tf.Variable(tf.zeros_like(self._row_norms), trainable=False)
+        self._squares = tf.Variable(tf.zeros_like(self._mass), trainable=False)
+        self.num_gradients = tf.Variable(0.0, trainable=False)
 
     def __call__(self, target_log_prob_fn: Callable[..., tf.Tensor], stage: Any) -> Any:
         kernel = mcmc.SymplecticEulerLangevin(
@@ -85,13 +96,25 @@ class TunedLangevin(tf.Module):
         """
         limit = tf.maximum(self._max_drift * self._mass, 3 * tf.sqrt(self._mass))
 
+        def limited(gradient: tf.Tensor) -> tf.Tensor:
+            if self._num_inner:
+                share = 1 / self.num_gradients.assign(
+                    tf.minimum(self.num_gradients + 1, _GRADIENT_MEMORY)
+                )
+                self._squares.assign_add(share * (tf.square(gradient) - self._squares))
+            return tf.maximum(tf.minimum(gradient, limit), -limit)
+
         @tf.custom_gradient
         def identity(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            return tf.identity(x), lambda g: tf.maximum(tf.minimum(g, limit), -limit)
+            return tf.identity(x), limited
 
         return identity(particles)
 
-    def tune(
+    def follow_gradients(self) -> None:
+        """Sets the mass from the gradients that have passed through `tame`."""
+        self._mass.assign(1 + tf.sqrt(self._squares) / (_GRADIENT_DRIFT * (1 - self._decay)))
+
+    def follow_curvature(
         self, particles: tf.Tensor, batch: tr.Transition, precisions: tf.Tensor, memory: float
     ) -> None:
         """Sets the mass for a likelihood in which row i has the precision `precisions[i]`.

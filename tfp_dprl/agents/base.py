@@ -53,6 +53,12 @@ class Settings:
         `n_step_update` or `replay_size` is given. A network's error is added at each
         bootstrap, so fewer are better. Whole-number observations keep one-step targets: they
         can be fitted exactly, and a longer target would blame them for later exploration.
+      real_valued_gain: Multiplies the built-in MLP's inputs once an observation has been
+        real-valued, so that values can change sharply between nearby states.
+      real_valued_gap: From then on, a target is lowered by this share of what its action
+        falls short of the best one (advantage learning). The best action keeps its value,
+        and the gaps to the others grow by 1 / (1 - share), clear of the network's error.
+        `q_values` narrows them again.
       redraw_period: Where episodes do not end, learn and redraw every so many steps.
     """
 
@@ -60,6 +66,8 @@ class Settings:
     normalize: bool = True
     clip_targets: bool = True
     real_valued_steps: int = 5
+    real_valued_gain: float = 3.0
+    real_valued_gap: float = 0.7
     redraw_period: int = 200
 
     def __post_init__(self) -> None:
@@ -67,6 +75,8 @@ class Settings:
         check_choice("normalize", self.normalize, (True, False))
         check_choice("clip_targets", self.clip_targets, (True, False))
         check_count("real_valued_steps", self.real_valued_steps, high=100)
+        check_number("real_valued_gain", self.real_valued_gain, positive=True)
+        check_number("real_valued_gap", self.real_valued_gap, low=0, high=0.99)
         check_count("redraw_period", self.redraw_period)
 
 
@@ -163,6 +173,8 @@ class EnsembleAgent(tf_agent.TFAgent):
             q_network=q_network,
             hidden_sizes=self._default_hidden_sizes if hidden_sizes is None else hidden_sizes,
             splitter=observation_and_action_constraint_splitter,
+            input_gain=self._settings.real_valued_gain,
+            gap_weight=self._settings.real_valued_gap,
         )
         if self._settings.num_members * self._q.num_parameters > _MAX_PARAMETERS:
             raise ValueError(
@@ -217,6 +229,7 @@ class EnsembleAgent(tf_agent.TFAgent):
 
     @property
     def settings(self) -> Any:
+        """The settings in use, with any keywords applied."""
         return self._settings
 
     @property
@@ -401,6 +414,8 @@ class EnsembleAgent(tf_agent.TFAgent):
 
     def _rescale(self, batch: tr.Transition) -> None:
         self._value_range.assign(widest(self._value_range, value_range(batch, self._gamma)))
+        is_real_valued = tf.reduce_any(tr.is_real_valued(batch.observation))
+        self._q.is_real_valued.assign(self._q.is_real_valued | is_real_valued)
         if self._settings.normalize:
             self._q.observe(batch.observation)
             self._q.observe(batch.next_observation)

@@ -31,6 +31,8 @@ class BootDqnSettings(Settings):
     normalize: bool = False
     clip_targets: bool = False
     real_valued_steps: int = 1
+    real_valued_gain: float = 1.0
+    real_valued_gap: float = 0.0
     prior_scale: float = 5.0
     mask_probability: float = 1.0
     learning_rate: float = 1e-3

@@ -75,6 +75,8 @@ class DpDqnSettings(Settings):
             normalize=False,
             clip_targets=False,
             real_valued_steps=1,
+            real_valued_gain=1.0,
+            real_valued_gap=0.0,
             truncation=100,
             prior_reward=0.0,
             prior_reward_std=1.0,

@@ -1,5 +1,6 @@
 """SMC-DQN: Thompson sampling with particles that track a posterior over Q-networks."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,9 +14,10 @@ from tfp_dprl.agents._langevin import TunedLangevin
 from tfp_dprl.agents._loops import when
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
+from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl import likelihoods
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import require
-from tfp_dprl.rl.likelihoods import mixture_log_likelihood, own_log_likelihood
 from tfp_dprl.rl.store import Reader
 from tfp_dprl.rl.whitened_q_function import WhitenedQFunction
 
@@ -23,6 +25,7 @@ tfd = tfp.distributions
 
 _STEPS_PER_TUNING = 4
 _SAMPLES_PER_TUNING = 8
+_MOVES_PER_BATCH = 8  # A step of more moves would overfit one minibatch, and draws one for each.
 _PRIOR_REACH = 1.5  # In deviations of the prior, for clip_targets.
 
 
@@ -40,7 +43,7 @@ class SmcDqnAgent(EnsembleAgent):
       prior: A scalar TFP distribution on the real line, for each parameter before the
         settings' scales are applied. By default, the standard normal.
       make_kernel_fn: As for `smc.temper`, on `[particles, parameters]`. By default,
-        `mcmc.SymplecticEulerLangevin` with a mass that follows the curvature.
+        `mcmc.SymplecticEulerLangevin` with a mass that tunes itself.
       resample_fn: As for `smc.temper`. It matters only with a `resample_threshold`.
     """
 
@@ -69,13 +72,16 @@ class SmcDqnAgent(EnsembleAgent):
         """One step brings in the new rows (Eq. 11); each later one, new targets (Eq. 12)."""
         settings = self._settings
         self._limit_values(self._prior_range())
+        moves = settings.num_moves * (settings.max_stages - 1) + settings.num_final_moves
         evidence = Evidence(
             self._store,
             read,
             new_rows,
             lambda parameters, batch: self._q.targets(parameters, batch, self._gamma),
+            self._weigh,
             exact_rows=settings.exact_rows,
             batch_size=settings.batch_size,
+            reuses_batch=moves <= _MOVES_PER_BATCH,
         )
         changes = tf.size(new_rows) // settings.target_period
         changes = tf.clip_by_value(changes, 1, settings.max_target_updates)
@@ -83,12 +89,15 @@ class SmcDqnAgent(EnsembleAgent):
         start = self._first_moving(read(new_rows[:1]))
 
         def step(i: tf.Tensor, state: smc.State, old_targets: tf.Tensor) -> Any:
-            when(
-                i % _STEPS_PER_TUNING == 0,
-                lambda: self._tune(state.particles, *evidence.sample(self._seeds()), memory=0.9),
+            self._tune(
+                state.particles,
+                lambda: evidence.sample(self._seeds()),
+                is_due=i % _STEPS_PER_TUNING == 0,
+                is_exact=evidence.is_exact,
+                memory=0.9,
             )
             targets = tf.cond(i == 0, lambda: old_targets, lambda: state.particles)
-            path = self._path(evidence.terms(i == 0, old_targets, targets))
+            path = self._path(evidence.terms(i == 0, old_targets, targets, self._seeds()))
             return i + 1, self._temper(state, path, settings.tempering != "none"), targets
 
         _, state, targets = tf.while_loop(
@@ -106,9 +115,13 @@ class SmcDqnAgent(EnsembleAgent):
         state = self._state(start)
         calls = self._sample_calls.assign_add(1)
         # The linear path's mass is cheap, and must cover every row of this very batch.
-        when(
-            (calls % _SAMPLES_PER_TUNING == 1) | self._q.ignores_network(batch.observation),
-            lambda: self._tune(state.particles, batch, counts, memory=0.999),
+        is_due = (calls % _SAMPLES_PER_TUNING == 1) | self._q.ignores_network(batch.observation)
+        self._tune(
+            state.particles,
+            lambda: (batch, counts),
+            is_due=is_due,
+            is_exact=tf.constant(False),
+            memory=0.999,
         )
         targets = self._q.targets(self._targets, batch, self._gamma)
         terms = Terms(batch, counts, counts, targets, targets)
@@ -118,21 +131,24 @@ class SmcDqnAgent(EnsembleAgent):
 
     def _path(self, get_terms: Callable[[tf.Tensor], Terms]) -> smc.Path:
         """`prior * old likelihood ** (1 - t) * new likelihood ** t`, in one network pass."""
-        settings = self._settings
-        likelihood = (
-            mixture_log_likelihood if settings.likelihood == "mixture" else own_log_likelihood
-        )
 
         def log_likelihoods(particles: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:
             terms = get_terms(seed)
             values = self._q.taken(particles, terms.batch)
-            return [
-                tf.linalg.matvec(likelihood(values, targets, settings.noise_std), counts)
-                for counts, targets in (
-                    (terms.old_counts, terms.old_targets),
-                    (terms.new_counts, terms.new_targets),
-                )
-            ]
+            ends = (terms.old_counts, terms.old_targets), (terms.new_counts, terms.new_targets)
+
+            def under(likelihood: Callable[..., tf.Tensor]) -> list[tf.Tensor]:
+                return [
+                    tf.linalg.matvec(likelihood(values, targets, self._settings.noise_std), counts)
+                    for counts, targets in ends
+                ]
+
+            kind = self._settings.likelihood
+            own = functools.partial(under, likelihoods.own_log_likelihood)
+            mixture = functools.partial(under, likelihoods.mixture_log_likelihood)
+            if kind == "auto" and not isinstance(terms.batch.observation, OneHot):
+                return tf.cond(self._q.is_real_valued, own, mixture)
+            return own() if kind == "own" else mixture()
 
         def log_ratio(particles: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
             old, new = log_likelihoods(particles, seed)
@@ -144,6 +160,16 @@ class SmcDqnAgent(EnsembleAgent):
             return self._log_prior(particles) + (1 - temperature) * old + temperature * new
 
         return smc.Path(None, log_ratio, tempered_fn=tempered, stochastic=True)
+
+    def _weigh(self, batch: tr.Transition, counts: tf.Tensor) -> tf.Tensor:
+        """Counts for less the one-hot states and actions whose rewards are noisy."""
+        if not self._settings.estimate_reward_noise:
+            return counts
+        position = tr.one_hot_position(self._q.feature_vectors(batch.observation))
+        variances = likelihoods.reward_variances(
+            position * self._q.num_actions + batch.action, batch.reward / self._q.unit, counts
+        )
+        return counts / tf.where(position < 0, 1.0, 1 + variances / self._settings.noise_std**2)
 
     def _temper(
         self, state: smc.State, path: smc.Path, is_tempered: bool, num_moves: int | None = None
@@ -243,10 +269,27 @@ class SmcDqnAgent(EnsembleAgent):
         return self._kernels[particles.shape[1] > self._q.num_linear] if self._kernels else None
 
     def _tune(
-        self, particles: tf.Tensor, batch: tr.Transition, counts: tf.Tensor, memory: float
+        self,
+        particles: tf.Tensor,
+        sample: Callable[[], tuple[tr.Transition, tf.Tensor]],
+        *,
+        is_due: tf.Tensor,
+        is_exact: tf.Tensor,
+        memory: float,
     ) -> None:
-        if langevin := self._langevin(particles):
-            langevin.tune(particles, batch, counts / self._settings.noise_std**2, memory)
+        """Updates the default kernel's mass. The curvature is costly, and waits until `is_due`."""
+        langevin = self._langevin(particles)
+        if langevin is None:
+            return
+
+        def follow_curvature() -> None:
+            batch, counts = sample()
+            precisions = counts / self._settings.noise_std**2
+            langevin.follow_curvature(particles, batch, precisions, memory)
+
+        by_gradients = self._q.is_real_valued & ~is_exact & (langevin.num_gradients > 0)
+        when(by_gradients, langevin.follow_gradients)
+        when(is_due & ~by_gradients, follow_curvature)
 
     def _record(self, state: smc.State, info: smc.Info) -> smc.State:
         """Updates the diagnostics, and lets no state through from a step that failed."""

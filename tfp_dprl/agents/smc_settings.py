@@ -13,7 +13,10 @@ class SmcDqnSettings(Settings):
     Attributes:
       num_members: The number of particles.
       noise_std: The likelihood's sigma: the standard deviation of a TD error.
-      likelihood: "mixture" over all target networks (Eq. 7), or each particle's "own".
+      estimate_reward_noise: On one-hot observations, add to the square of that the variance
+        of each state and action's rewards.
+      likelihood: "mixture" over all target networks (Eq. 7), or each particle's "own". "auto"
+        is the mixture until an observation has been real-valued.
       prior_mean: The prior's mean value. Above what has been achieved, it is optimistic.
       prior_linear_std: The prior deviation of a linear path from features to values; 0
         leaves the path out.
@@ -30,7 +33,7 @@ class SmcDqnSettings(Settings):
       resample_threshold: Resample when the ESS falls below this fraction: 0 never, 1 always.
       num_moves: Kernel steps in a stage.
       num_final_moves: Kernel steps in the last stage.
-      step_size: Of the default kernel, whose mass makes the largest curvature about 1.
+      step_size: Of the default kernel, whose mass makes about 1 the largest that is stable.
       target_period: New transitions for each change of the targets.
       max_target_updates: The most changes of the targets after one episode.
       exact_rows: Likelihoods are exact up to this many rows of the store, or 16 times as
@@ -38,8 +41,9 @@ class SmcDqnSettings(Settings):
       batch_size: Rows in a minibatch beyond that.
     """
 
-    noise_std: float = 0.1
-    likelihood: str = "mixture"
+    noise_std: float = 0.03
+    estimate_reward_noise: bool = True
+    likelihood: str = "auto"
     prior_mean: float = 1.0
     prior_linear_std: float = 0.7
     prior_network_std: float = 0.5
@@ -70,7 +74,8 @@ class SmcDqnSettings(Settings):
         check_number("prior_mean", self.prior_mean)
         check_number("target_ess", self.target_ess, low=0.001, high=0.999)
         check_number("resample_threshold", self.resample_threshold, low=0, high=1)
-        check_choice("likelihood", self.likelihood, ("mixture", "own"))
+        check_choice("estimate_reward_noise", self.estimate_reward_noise, (True, False))
+        check_choice("likelihood", self.likelihood, ("auto", "mixture", "own"))
         check_choice("tempering", self.tempering, ("both", "data", "none"))
 
     @classmethod
@@ -83,6 +88,11 @@ class SmcDqnSettings(Settings):
             normalize=False,
             clip_targets=False,
             real_valued_steps=1,
+            real_valued_gain=1.0,
+            real_valued_gap=0.0,
+            noise_std=0.1,
+            estimate_reward_noise=False,
+            likelihood="mixture",
             prior_mean=0.0,
             prior_linear_std=0.0,
             prior_network_std=1.0,

@@ -15,11 +15,7 @@ from tfp_dprl.rl.q_function import QFunction
 class EnsemblePolicy(tf_policy.TFPolicy):
     """Acts on the values of an ensemble. It refers to parameters only, never to an agent.
 
-    Args:
-      time_step_spec: As for any `TFPolicy`.
-      action_spec: One bounded integer.
-      q: Maps parameters and observations to values.
-      members: `[members, parameters]`, which the agent keeps up to date.
+    `members` is `[members, parameters]`, which the agent keeps up to date.
     """
 
     def __init__(
@@ -34,11 +30,12 @@ class EnsemblePolicy(tf_policy.TFPolicy):
 
     def q_values(self, observations: Any) -> tf.Tensor:
         """Each member's action values in the rewards' units, `[members, batch, actions]`."""
-        return self._q(self._members, self._conform(observations)) * self._q.unit
+        return self._q.in_rewards_units(self._members, self._conform(observations))
 
     def action(
         self, time_step: ts.TimeStep, policy_state: Any = (), seed: Any = None
     ) -> policy_step.PolicyStep:
+        """As for any `TFPolicy`. `policy_state` and `seed` are not used."""
         # TFPolicy's own checks and reset logic cost more than the network does.
         return self._action(time_step, policy_state, seed)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfp_dprl.rl.resizable import Resizable
-from tfp_dprl.rl.transitions import Transition
+from tfp_dprl.rl.transitions import Transition, is_real_valued
 
 # TF-Agents' step types, and one for padding.
 FIRST, MID, LAST, _PADDING = 0, 1, 2, -1
@@ -159,10 +159,7 @@ class FrameStream(tf.Module):
     def transitions(self, frames: Frames) -> Transition:
         """The transitions that `frames` complete, in order of time. Changes nothing."""
         frames = self._with_tail(frames)
-        is_short = tf.fill(tf.shape(frames.reward), self._real_only)
-        for leaf in tf.nest.flatten(frames.observation) if self._real_only else ():
-            if leaf.dtype.is_floating:
-                is_short &= tf.reduce_all(leaf == tf.floor(leaf), list(range(2, leaf.shape.rank)))
+        is_short = ~is_real_valued(frames.observation, 2) & self._real_only
         windows = _windows(frames, self._steps, self._gamma, is_short)
         by_time = tf.cast(tf.where(tf.transpose(windows.valid, [1, 0, 2])), tf.int32)
         return _transitions(frames, windows, tf.gather(by_time, [1, 0, 2], axis=1))

@@ -43,3 +43,19 @@ def mixture_log_likelihood(values: tf.Tensor, targets: tf.Tensor, noise_std: flo
 def own_log_likelihood(values: tf.Tensor, targets: tf.Tensor, noise_std: float) -> tf.Tensor:
     """Each member against its own target alone; both are `[members, batch]`."""
     return -0.5 * ((values - targets) / noise_std) ** 2 - _log_normalizer(noise_std)
+
+
+def reward_variances(pair: tf.Tensor, reward: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """For each row, the variance of the rewards of all rows with the same `pair` number.
+
+    One imagined deviation, as large as the pair's mean, joins those that were seen. So a
+    reward seen once may be all noise, whatever its size, and one that recurs is believed.
+    """
+    keys, index = tf.unique(pair)
+
+    def total(values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.math.unsorted_segment_sum(values, index, tf.size(keys)), index)
+
+    visits = tf.maximum(total(counts), 1.0)
+    mean = total(counts * reward) / visits
+    return (total(counts * (reward - mean) ** 2) + mean**2) / visits

@@ -24,6 +24,8 @@ class QFunction(tf.Module):
       network: The built-in MLP over `features`, or the user's network as a template.
       unit: The return that an output of 1 stands for.
       limits: The range, in that unit, to which targets clip the next state's value.
+      is_real_valued: Whether any observation learnt from has held more than whole numbers.
+        From then on `input_gain` and `gap_weight` apply; see `Settings`.
     """
 
     def __init__(
@@ -34,9 +36,13 @@ class QFunction(tf.Module):
         q_network: Any,
         hidden_sizes: Sequence[int],
         splitter: Splitter | None,
+        input_gain: float = 1.0,
+        gap_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.num_actions = num_actions
+        self._input_gain, self._gap_weight = float(input_gain), float(gap_weight)
+        self.is_real_valued = tf.Variable(False, trainable=False)
         self._splitter = splitter
         # Behind a function, so that checkpoints and exports do not try to track the nest.
         self._dense = lambda observation: tr.dense(observation, observation_spec)
@@ -73,11 +79,22 @@ class QFunction(tf.Module):
         """
         if isinstance(self.network, Mlp):
             inputs = self.feature_vectors(observation)
+            if self._input_gain != 1 and not isinstance(inputs, OneHot):
+                inputs *= tf.where(self.is_real_valued, self._input_gain, 1.0)
         else:
             inputs = self._network_input(self._dense(observation))
         if not shared:
             inputs = tf.nest.map_structure(lambda x: x[:, None], inputs)
         return self.network(parameters, inputs, shared=shared)
+
+    def in_rewards_units(self, parameters: tf.Tensor, observation: Any) -> tf.Tensor:
+        """Values as users read them, with the gaps that `targets` widened narrowed again."""
+        values = self(parameters, observation)
+        if self._gap_weight:
+            best = tf.reduce_max(self.masked(values, observation), -1, keepdims=True)
+            weight = tf.where(self.is_real_valued, self._gap_weight, 0.0)
+            values += weight * tf.nn.relu(best - values)
+        return values * self.unit
 
     def feature_vectors(self, observation: Any) -> tf.Tensor | OneHot:
         if isinstance(observation, OneHot) and self._splitter is None:
@@ -111,7 +128,20 @@ class QFunction(tf.Module):
         # A state that allows no action, as terminal ones often do, is worth nothing.
         clipped = tf.maximum(tf.minimum(best, self.limits[1]), self.limits[0])
         best = tf.where(best == -float("inf"), 0.0, clipped)
-        return tf.stop_gradient(batch.reward / self.unit + gamma * batch.discount * best)
+        targets = batch.reward / self.unit + gamma * batch.discount * best
+        if self._gap_weight and not isinstance(batch.observation, OneHot):
+            targets = tf.cond(
+                self.is_real_valued,
+                lambda: targets - self._gap_weight * self._gaps(parameters, batch),
+                lambda: targets,
+            )
+        return tf.stop_gradient(targets)
+
+    def _gaps(self, parameters: tf.Tensor, batch: tr.Transition) -> tf.Tensor:
+        """How far the action taken falls short of the best allowed one."""
+        values = self(parameters, batch.observation)
+        taken = tf.reduce_sum(values * tf.one_hot(batch.action, self.num_actions), -1)
+        return tf.nn.relu(tf.reduce_max(self.masked(values, batch.observation), -1) - taken)
 
     def _network_input(self, observation: Any) -> Any:
         return observation if self._splitter is None else self._splitter(observation)[0]

@@ -12,11 +12,14 @@ from tfp_dprl.rl.transitions import Transition, flat_rows
 
 _MAX_CATEGORIES = 4096
 
-# Costs that nothing has repaid yet count this many times: a prior worth only what the
+# Costs that no one reward repays count this many times: a prior worth only what the
 # agent has spent would never make it worth spending that again. Where nearly every step
 # costs something, there is no cheaper way to fall back on, and they count once.
 _UNREPAID_COST_FACTOR = 3.0
 _FREE_STEPS_SHARE = 0.1
+
+# An episode that outlasts this much discounting counts as starting again.
+_FORGOTTEN = 1e-5
 
 
 def _num_categories(spec: tf.TensorSpec) -> int:
@@ -88,39 +91,54 @@ def widest(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
 class ReturnScale(tf.Module):
     """Estimates the size of returns from the largest gain and the largest cost so far.
 
-    The estimate is proportional to the rewards, so their unit does not matter.
+    A gain is one reward, or a discounted return from the start of an episode. The best
+    state may be worth far more than the start, but a prior above that would keep luring
+    the agent away from it. The estimate is proportional to the rewards, so their unit
+    does not matter.
     """
 
     def __init__(self, gamma: float) -> None:
         super().__init__()
         self._gamma = gamma
-        self._running = Resizable(tf.float32)
-        self._gain_and_cost = tf.Variable([0.0, 0.0], trainable=False)
+        # For each environment: the fading sum, the return from the start, and its discount.
+        self._running = Resizable(tf.float32, [3])
+        self._gain_cost_and_reward = tf.Variable([0.0, 0.0, 0.0], trainable=False)
         self._free_and_all_steps = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
         self._sums = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
 
     def value(self) -> tf.Tensor:
         """1 until a reward other than 0 has been seen."""
-        gain, cost = tf.unstack(self._gain_and_cost)
+        gain, cost, reward = tf.unstack(self._gain_cost_and_reward)
         free, steps = tf.unstack(self._free_and_all_steps)
         avoidable = tf.minimum(
             tf.cast(free / tf.maximum(steps, 1), tf.float32) / _FREE_STEPS_SHARE, 1
         )
-        scale = tf.reduce_max([gain, cost, avoidable * _UNREPAID_COST_FACTOR * (cost - gain)])
+        unrepaid = avoidable * _UNREPAID_COST_FACTOR * (cost - reward)
+        scale = tf.reduce_max([gain, cost, reward, unrepaid])
         return tf.where(scale > 0, scale, 1.0)
 
     def observe_frames(self, frames: Frames) -> None:
-        """Follows the discounted sum of each environment's rewards within its episode."""
-        reward = tf.where(frames.acted, frames.reward, 0.0)
-        decay = tf.where(frames.starts_episode, 0.0, self._gamma)
-        self._running.grow(tf.shape(reward)[0])
+        """Follows the discounted sums of each environment's rewards within its episode."""
+        rewards = tf.where(frames.acted, frames.reward, 0.0)
+
+        def add(sums: list[tf.Tensor], frame: tuple[tf.Tensor, tf.Tensor]) -> list[tf.Tensor]:
+            (fading, from_start, discount), (starts, reward) = sums, frame
+            restarts = starts | (discount < _FORGOTTEN)
+            discount = tf.where(restarts, 1.0, self._gamma * discount)
+            return [
+                tf.where(starts, 0.0, self._gamma * fading) + reward,
+                tf.where(restarts, 0.0, from_start) + discount * reward,
+                discount,
+            ]
+
+        self._running.grow(tf.shape(rewards)[0])
         sums = tf.scan(
-            lambda total, step: step[0] * total + step[1],
-            (tf.transpose(decay), tf.transpose(reward)),
-            self._running.read(),
+            add,
+            (tf.transpose(frames.starts_episode), tf.transpose(rewards)),
+            tf.unstack(self._running.read(), 3, 1),
         )
-        self._running.assign(sums[-1])
-        self._record(sums, reward, frames.acted)
+        self._running.assign(tf.stack([part[-1] for part in sums], 1))
+        self._record(sums[1], -sums[0], rewards, frames.acted)
 
     def observe_sample(self, batch: Transition, valid: tf.Tensor) -> None:
         """Without episodes to follow, takes single rewards and mean reward times horizon."""
@@ -128,10 +146,12 @@ class ReturnScale(tf.Module):
         stopping = tf.where(valid, 1 - self._gamma * batch.discount, 0.0)
         sums = self._sums.assign_add(tf.cast(tf.reduce_sum([reward, stopping], 1), tf.float64))
         typical = tf.cast(sums[0] / tf.maximum(sums[1], 1.0), tf.float32)
-        self._record(tf.concat([reward, [typical]], 0), reward, valid)
+        self._record(typical, -tf.minimum(reward, typical), reward, valid)
 
-    def _record(self, returns: tf.Tensor, reward: tf.Tensor, is_step: tf.Tensor) -> None:
-        steps = [tf.math.count_nonzero(x) for x in (is_step & (reward >= 0), is_step)]
+    def _record(
+        self, gains: tf.Tensor, costs: tf.Tensor, rewards: tf.Tensor, is_step: tf.Tensor
+    ) -> None:
+        steps = [tf.math.count_nonzero(x) for x in (is_step & (rewards >= 0), is_step)]
         self._free_and_all_steps.assign_add(steps)
-        extremes = [tf.reduce_max(returns), -tf.reduce_min(returns)]
-        self._gain_and_cost.assign(tf.maximum(self._gain_and_cost, extremes))
+        extremes = [tf.reduce_max(x) for x in (gains, costs, rewards)]
+        self._gain_cost_and_reward.assign(tf.maximum(self._gain_cost_and_reward, extremes))
