@@ -34,12 +34,12 @@ def report(
     found, notes = results.find(pathlib.Path(folder))
     target = pathlib.Path(folder, "report") if out is None else pathlib.Path(out)
     page = _claim(target)
-    runs, scored = _run_table(found), _score_table(found)
+    runs, scored = run_table(found), _score_table(found)
     files.write(target / "runs.csv", runs.to_csv(index=False).encode())
     files.write(target / "scores.csv", scored.to_csv(index=False).encode())
     _write_bsuite_logs(found, target / _BSUITE)
 
-    text = [_HEADING, _markdown(_overview(found)), _READING_THE_TABLE]
+    text = [_HEADING, overview(found), _READING_THE_TABLE]
     if len(scored):
         text += ["## bsuite scores", _markdown(_score_overview(scored)), _READING_THE_SCORES]
     if notes:
@@ -80,7 +80,8 @@ def _recent(result: Result, column: str) -> float:
     return float(result.episodes[column].tail(running.RECENT_EPISODES).mean())
 
 
-def _run_table(found: Sequence[Result]) -> pd.DataFrame:
+def run_table(found: Sequence[Result]) -> pd.DataFrame:
+    """A row for each run."""
     table = pd.DataFrame(
         {
             "environment": result.environment,
@@ -98,7 +99,8 @@ def _run_table(found: Sequence[Result]) -> pd.DataFrame:
     return table.astype(dict.fromkeys(deep_sea.MILESTONES, "Int64"))
 
 
-def _overview(found: Sequence[Result]) -> list[dict[str, str]]:
+def overview(found: Sequence[Result]) -> str:
+    """A Markdown table with a row for each environment and agent."""
     rows = []
     for (environment, agent), runs in group_by(found, lambda r: (r.environment, r.agent)).items():
         lengths = sorted({len(run.episodes) for run in runs})
@@ -118,7 +120,7 @@ def _overview(found: Sequence[Result]) -> list[dict[str, str]]:
             row["solved"] = f"{sum(map(math.isfinite, solved))} of {len(runs)}"
             row["median solved at"] = f"{median:g}" if math.isfinite(median) else "never"
         rows.append(row)
-    return rows
+    return _markdown(rows)
 
 
 def _on_bsuite_ids(found: Sequence[Result]) -> dict[tuple[str, int], list[Result]]:
