@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 PYTEST := TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 \
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: setup demo test test-slow lint api benchmark
+.PHONY: setup demo test test-slow test-install lint api benchmark
 
 setup: $(READY)
 
@@ -27,6 +27,9 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(PYTEST) -m slow
+
+test-install: $(READY)
+	$(PYTEST) -m install --dist load
 
 api: $(READY)
 	$(BIN)/python docs/make_api.py

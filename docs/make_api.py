@@ -13,7 +13,8 @@ INTRODUCTION = """\
 # API reference
 
 Every public name, with its signature and docstring. Anything else may change between releases.
-Classes also have the methods of their base class, ours or TFP's or TF-Agents'.
+Classes also have the methods of their base class, ours or TFP's or TF-Agents'. A class without a
+signature is made by the library, and its constructor is not public.
 `make api` writes this page."""
 
 
@@ -44,11 +45,13 @@ class Text(str):
     __repr__ = str.__str__
 
 
-def signature(thing):
+def signature(thing, with_defaults):
     """Without annotations and addresses, which differ between versions and processes."""
 
     def plain(p):
         default = Text(p.default.__name__) if inspect.isfunction(p.default) else p.default
+        if not with_defaults and default is not p.empty:
+            default = Text("...")
         return p.replace(annotation=p.empty, default=default)
 
     return str(inspect.Signature([plain(p) for p in parameters(thing)]))
@@ -70,13 +73,15 @@ def members(cls):
     return {name: pair for name, pair in sorted(found.items()) if is_ours(pair[1])}
 
 
-def entries(module):
+def entries(module, with_defaults=True):
     """Yields the name, the signature and the docstring of each public thing in a subpackage."""
     for name in module.__all__:
         thing = getattr(module, name)
-        yield name, signature(thing), thing.__doc__
+        is_made = "Made by" in thing.__doc__ and "Args:" not in thing.__doc__
+        call = "" if is_made else signature(thing, with_defaults)
+        yield name, call, thing.__doc__
         for member, (value, function) in members(thing).items() if inspect.isclass(thing) else ():
-            call = "" if isinstance(value, property) else signature(function)
+            call = "" if isinstance(value, property) else signature(function, with_defaults)
             yield f"{name}.{member}", call, function.__doc__
 
 
@@ -104,7 +109,7 @@ def page():
                 parts.append(f"**`{name}{call}`** {markdown(docstring)}".rstrip())
             else:
                 code = textwrap.fill(name + call, 96, subsequent_indent="    ")
-                parts += [f"### {name}", f"```text\n{code}\n```", markdown(docstring)]
+                parts += [f"### {name}", call and f"```text\n{code}\n```", markdown(docstring)]
         for base in private_bases(module):
             parts += [f"### Shared through {base.__name__}", markdown(base.__doc__)]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -8,19 +8,32 @@ import sys
 
 import pytest
 
-ROOT = pathlib.Path(__file__).parents[1]
+from tests.manual import ROOT, activated, code_blocks
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", ["README", "docs/agents", "docs/bnn", "docs/distributions", "docs/export", "docs/smc"]
-)
+@pytest.mark.parametrize("page", filter(code_blocks, PAGES), ids=lambda page: page.stem)
 def test_examples_run(page, tmp_path):
-    text = (ROOT / f"{page}.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert blocks
-    (tmp_path / "page.py").write_text("\n".join(blocks), encoding="utf-8")
-    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
+    """A page's blocks run in order. `.ci/run` and `test_install.py` run those that install."""
+    steps = [
+        code
+        if language == "python"
+        else f"import subprocess; subprocess.run(['bash', '-ec', {code!r}], check=True)"
+        for language, code in code_blocks(page)
+        if not code.startswith(("make ", "pip "))
+    ]
+    (tmp_path / "page.py").write_text("\n".join(steps), encoding="utf-8")
+    (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
+    variables = activated(pathlib.Path(sys.executable).parent)
+    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=variables, check=True)
+
+
+def test_ci_runs_the_readmes_make_commands():
+    script = (ROOT / ".ci/run").read_text(encoding="utf-8")
+    commands = re.findall(r"^make \S+", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    assert commands and all(re.search(f"^[^#]*{c} ", script, re.MULTILINE) for c in commands)
 
 
 def test_api_reference_is_current():
@@ -28,9 +41,7 @@ def test_api_reference_is_current():
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "Run `make api`."
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([\w./]+\.\w+)[#)]", page.read_text(encoding="utf-8"))
+    targets = re.findall(r"\]\(([\w./-]+\.\w+)[#)]", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -51,6 +51,7 @@ class Fit:
 
     @property
     def num_members(self) -> int:
+        """The size of the sample."""
         return self._parameters.shape[0]
 
     @property

@@ -261,9 +261,9 @@ class _Budget(smc.AdaptiveSchedule):
     The equal steps of `always_finish` would skip the first orders of magnitude.
     """
 
-    def next_temperature(
+    def _next_temperature(
         self, index: tf.Tensor, temperature: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        chosen, _ = super().next_temperature(index, temperature, log_weights, log_ratio)
+        chosen, _ = super()._next_temperature(index, temperature, log_weights, log_ratio)
         least = temperature ** (1 - 1 / tf.cast(self.max_stages - index, temperature.dtype))
         return tf.maximum(chosen, least), chosen >= least

@@ -53,10 +53,12 @@ class BayesianBootstrap(RandomMeasure):
 
     @property
     def observations(self) -> Nest:
+        """The data, `[n] + event`."""
         return self._observations
 
     @property
     def counts(self) -> tf.Tensor | None:
+        """How often each observation was seen, or None for once each."""
         return self._counts
 
     def posterior(

@@ -69,10 +69,12 @@ class DirichletProcess(RandomMeasure):
 
     @property
     def concentration(self) -> tf.Tensor:
+        """How many observations the prior is worth."""
         return self._concentration
 
     @property
     def base_distribution(self) -> tfd.Distribution:
+        """The mean of the process."""
         return self._base_distribution
 
     @property
@@ -174,14 +176,17 @@ class DirichletProcessPosterior(RandomMeasure):
 
     @property
     def prior(self) -> DirichletProcess:
+        """The process before the observations."""
         return self._prior
 
     @property
     def observations(self) -> Nest:
+        """The data, `[n] + event`."""
         return self._observations
 
     @property
     def counts(self) -> tf.Tensor | None:
+        """How often each observation was seen, or None for once each."""
         return self._counts
 
     def posterior(

@@ -74,6 +74,7 @@ class DiscreteMeasure(tfd.AutoCompositeTensorDistribution):
 
     @property
     def atoms(self) -> Nest:
+        """Where the mass lies, `batch + [K] + event`."""
         return self._atoms
 
     @property

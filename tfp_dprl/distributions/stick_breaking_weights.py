@@ -78,10 +78,12 @@ class StickBreakingWeights(tfd.AutoCompositeTensorDistribution):
 
     @property
     def concentration(self) -> tf.Tensor:
+        """The larger it is, the more slowly the weights fall."""
         return self._concentration
 
     @property
     def truncation(self) -> int | tf.Tensor:
+        """The number of weights."""
         return self._truncation
 
     def _event_shape(self) -> tf.TensorShape:

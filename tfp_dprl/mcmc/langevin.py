@@ -110,14 +110,17 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
 
     @property
     def parameters(self) -> dict[str, Any]:
+        """The constructor's arguments."""
         return self._parameters
 
     @property
     def target_log_prob_fn(self) -> Callable[..., tf.Tensor]:
+        """The log density that the chains follow."""
         return self._parameters["target_log_prob_fn"]
 
     @property
     def is_calibrated(self) -> bool:
+        """False: there is no Metropolis correction."""
         return False
 
     @tf.autograph.experimental.do_not_convert

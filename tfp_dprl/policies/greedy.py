@@ -11,7 +11,10 @@ from tfp_dprl.policies.base import EnsemblePolicy
 
 
 class GreedyPolicy(EnsemblePolicy):
-    """Takes the allowed action with the highest mean value over the members. Stateless."""
+    """Takes the allowed action with the highest mean value over the members. Stateless.
+
+    Made by an agent, as its `policy`.
+    """
 
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
         values = tf.reduce_mean(self._q(self._members, observation), 0)

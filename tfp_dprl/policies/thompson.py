@@ -19,16 +19,7 @@ class ThompsonPolicy(EnsemblePolicy):
     are kept in a variable rather than in `policy_state`, which many loops drop; so one
     policy serves one batch of environments at a time. Ties break at random.
 
-    Args:
-      time_step_spec: As for `EnsemblePolicy`, like the next three.
-      action_spec: One bounded integer.
-      q: Maps parameters and observations to values.
-      members: `[members, parameters]`.
-      in_turn: Hand the members out in order, from the first after each `rewind`, rather
-        than uniformly at random.
-      redraw_period: An episode gets another member every so many steps, or every twice
-        the longest finished episode if that is more.
-      seed: For the members and the ties.
+    Made by an agent, as its `collect_policy`.
     """
 
     def __init__(
@@ -42,6 +33,15 @@ class ThompsonPolicy(EnsemblePolicy):
         redraw_period: int,
         seed: _seeds.Seed | None,
     ) -> None:
+        """Takes the arguments of `EnsemblePolicy`, and three more.
+
+        Args:
+          in_turn: Hand the members out in order, from the first after each `_rewind`, rather
+            than uniformly at random.
+          redraw_period: An episode gets another member every so many steps, or every twice
+            the longest finished episode if that is more.
+          seed: For the members and the ties.
+        """
         super().__init__(time_step_spec, action_spec, q, members)
         self._in_turn = in_turn
         self._seeds = _seeds.Stream(seed)

@@ -196,7 +196,7 @@ def _run(
         # Centring keeps a large common term from swamping the weights in float32.
         peak = tf.reduce_max(tf.where(alive, log_ratio, dtype.min))
         log_ratio = tf.where(alive & ~info.all_nan, log_ratio - peak, tf.zeros_like(peak))
-        temperature, met_target = schedule.next_temperature(
+        temperature, met_target = schedule._next_temperature(
             info.num_stages, info.temperature, state.log_weights, log_ratio
         )
         temperature = tf.where(info.all_nan, info.temperature, temperature)

@@ -35,7 +35,7 @@ class AdaptiveSchedule:
             raise ValueError(f"target_ess is a fraction in (0, 1), got {self.target_ess}.")
         _checks.require_count("max_stages", self.max_stages, 1, MAX_STAGES)
 
-    def next_temperature(
+    def _next_temperature(
         self, index: tf.Tensor, temperature: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The temperature of stage `index`, and whether it meets the ESS target."""
@@ -97,9 +97,10 @@ class FixedSchedule:
 
     @property
     def max_stages(self) -> int:
+        """The number of temperatures."""
         return len(self.temperatures)
 
-    def next_temperature(
+    def _next_temperature(
         self, index: tf.Tensor, temperature: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The temperature of stage `index`. There is no ESS target to miss."""
