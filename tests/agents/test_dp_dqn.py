@@ -80,6 +80,15 @@ def test_fits_vary_as_the_posterior_mean_does(concentration):
     assert fits.var() == pytest.approx(variance, rel=0.4)  # Four standard errors.
 
 
+@pytest.mark.parametrize(("visits", "expected"), [(1, (-0.5 + 0.5 * 2) / 1.5), (100, -0.4876)])
+def test_a_bad_reward_is_doubted_until_it_recurs(visits, expected):
+    """The prior, worth 2, weighs the root of the rewards' summed squared deviations."""
+    settings = {"concentration": 1e-3, "random_weights": False, "prior_reward_std": 0}
+    agent = DpDqnAgent(*specs(actions=1), seed=0, num_members=1, **settings, **LONG_FIT)
+    agent.train(in_a_row([episode(STATES[[0, 0]], [0], [-0.5])] * visits))
+    assert float(agent.q_values(STATES[:1])[0, 0, 0]) == pytest.approx(expected, abs=0.01)
+
+
 def test_real_valued_states_learn_wider_gaps_and_report_the_true_ones():
     state = np.float32([[0.5, 0.25, 0.1]] * 2)
     agent = DpDqnAgent(*specs(), seed=0, concentration=0, learning_rate=0.005, **LONG_FIT)

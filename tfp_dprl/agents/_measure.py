@@ -1,5 +1,6 @@
 """A drawn measure over transitions: reweighting it, and cutting it into minibatches."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from tfp_dprl import _seeds
 from tfp_dprl.agents._descent import draw_by_weight
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.rl import transitions as tr
+from tfp_dprl.rl.likelihoods import reward_variances
 from tfp_dprl.rl.q_function import QFunction
 from tfp_dprl.rl.store import Rows, subsample
 
@@ -31,6 +33,34 @@ def count_revisited_states(rows: Rows) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(visits > 1, tf.int32))
 
 
+def _pairs(measure: Measure, q: QFunction) -> tuple[tf.Tensor, tf.Tensor]:
+    """The distinct states and actions, and which of them each row, then each atom, has."""
+    rows, atoms = measure.rows, measure.atoms
+    states = tf.concat([rows.state_key, tr.state_keys(atoms.observation)], 0)
+    actions = tf.cast(tf.concat([rows.action, atoms.action], 0), tf.int64)
+    return tf.unique(states * q.num_actions + actions)
+
+
+def doubting_rewards(measure: Measure, q: QFunction) -> Measure:
+    """Adds weight to the atoms on each tried state and action, as its rewards are noisy.
+
+    The prior's share of the pair becomes about the standard error of its mean reward, in
+    return scales. Otherwise one unlucky reward would keep the agent away for good.
+    """
+    rows, drawn = measure.rows, measure.atom_log_weights
+    keys, pair = _pairs(measure, q)
+    of_rows, of_atoms = tf.split(pair, [tf.size(rows.ids), -1])
+
+    def at_atoms(values: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.math.unsorted_segment_sum(values, pairs, tf.size(keys)), of_atoms)
+
+    variances = reward_variances(of_rows, rows.reward / q.unit, rows.count)
+    added = tf.sqrt(at_atoms(rows.count * variances, of_rows))
+    log_added = tf.math.log(added / at_atoms(tf.ones_like(drawn), of_atoms))
+    weights = tf.where(drawn > -math.inf, tf.maximum(drawn, log_added), drawn)
+    return measure._replace(atom_log_weights=weights)
+
+
 def balanced(measure: Measure, q: QFunction, radius: float, seed: tf.Tensor) -> Measure:
     """Divides each weight by the visits and the prior weight of its state and action.
 
@@ -39,9 +69,7 @@ def balanced(measure: Measure, q: QFunction, radius: float, seed: tf.Tensor) -> 
     however small its stick. Rows that are all distinct keep their drawn weights.
     """
     rows, atoms = measure.rows, measure.atoms
-    states = tf.concat([rows.state_key, tr.state_keys(atoms.observation)], 0)
-    actions = tf.cast(tf.concat([rows.action, atoms.action], 0), tf.int64)
-    keys, pair = tf.unique(states * q.num_actions + actions)
+    keys, pair = _pairs(measure, q)
 
     def over_pair(reduce: Callable[..., tf.Tensor], values: tf.Tensor) -> tf.Tensor:
         return tf.gather(reduce(values, pair, tf.size(keys)), pair)

@@ -105,6 +105,8 @@ class DpDqnAgent(EnsembleAgent):
         self._diagnostics["prior_mass"].assign(prior_mass)
         if settings.loss == "literal":
             return measure
+        if settings.estimate_reward_noise:
+            measure = _measure.doubting_rewards(measure, self._q)
         return _measure.balanced(measure, self._q, settings.radius, balance_seed)
 
     def _fit(self, measure: Measure, steps: tf.Tensor) -> None:
@@ -120,10 +122,8 @@ class DpDqnAgent(EnsembleAgent):
 
     def _learn_from_sample(self, batch: tr.Transition, counts: tf.Tensor) -> None:
         """One step on the sample and on the prior atoms of the current episode's draw."""
-        keys = tr.state_keys(batch.observation)
-        rows = Rows(
-            tf.range(tf.size(counts)), counts, keys, batch.action, lambda i: tr.take(batch, i)
-        )
+        ids, keys = tf.range(tf.size(counts)), tr.state_keys(batch.observation)
+        rows = Rows(ids, counts, keys, batch.action, batch.reward, lambda i: tr.take(batch, i))
         seed = _seeds.fold_in(self._seeds.state, self.collect_policy._num_draws)
         measure = self._draw(rows, self._settings.truncation or _MIN_ATOMS, seed)
         # Sampling has already weighted the data, and one row's weight could not be kept anyway.

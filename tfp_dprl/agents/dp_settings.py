@@ -23,6 +23,8 @@ class DpDqnSettings(Settings):
         state and action the same expected weight, and lets the draw mix the targets within it.
       radius: Under the balanced loss, an atom this close to a stored transition with the same
         action counts as tried. Features span at most [-1, 1].
+      estimate_reward_noise: Under the balanced loss, give the prior more weight on a tried
+        state and action, in step with the standard error of its mean reward.
       random_weights: False replaces the weights by their means, which leaves optimism alone.
       learning_rate: Of the default optimizer.
       batch_size: Stored transitions in a step. A quarter as many prior atoms join them.
@@ -40,6 +42,7 @@ class DpDqnSettings(Settings):
     prior_states: str = "seen"
     loss: str = "balanced"
     radius: float = 0.5
+    estimate_reward_noise: bool = True
     random_weights: bool = True
     learning_rate: float = 1e-3
     batch_size: int = 128
@@ -63,7 +66,8 @@ class DpDqnSettings(Settings):
         check_number("prior_reward", self.prior_reward)
         check_choice("prior_states", self.prior_states, ("seen", "uniform"))
         check_choice("loss", self.loss, ("balanced", "literal"))
-        check_choice("random_weights", self.random_weights, (True, False))
+        for name in ("estimate_reward_noise", "random_weights"):
+            check_choice(name, getattr(self, name), (True, False))
 
     @classmethod
     def paper(cls) -> "DpDqnSettings":

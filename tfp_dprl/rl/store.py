@@ -25,6 +25,7 @@ class Rows(NamedTuple):
       count: `[rows]` float32, how often each transition was seen.
       state_key: `[rows]`, equal where the observation is.
       action: `[rows]`.
+      reward: `[rows]`.
       read: Gives the transitions of some `ids`.
     """
 
@@ -32,6 +33,7 @@ class Rows(NamedTuple):
     count: tf.Tensor
     state_key: tf.Tensor
     action: tf.Tensor
+    reward: tf.Tensor
     read: Reader
 
 
@@ -160,8 +162,9 @@ class TransitionStore(tf.Module):
     def _rows(self, limit: int, read: Reader, seed: tf.Tensor) -> Rows:
         """All rows, or a random `limit` of them."""
         ids, _ = subsample(self.size, limit, seed)
-        keys, actions = self._state_key.gather(ids), self._action.gather(ids)
-        return Rows(ids, self.counts(ids), keys, actions, read)
+        columns = (column.gather(ids) for column in (self._state_key, self._action, self._reward))
+        keys, actions, rewards = columns
+        return Rows(ids, self.counts(ids), keys, actions, rewards, read)
 
     def _by_position(self, side: int, ids: tf.Tensor) -> OneHot:
         return OneHot(self._positions[side].gather(ids))
