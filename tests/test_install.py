@@ -44,19 +44,18 @@ def python(code):
 
 def as_wheel(shell):
     (wheel,) = shell("pip wheel --no-deps --wheel-dir dist ./source").glob("dist/*.whl")
-    return f"{wheel}[gymnasium]"
+    return wheel
 
 
 def as_git_url(shell):
     commit = "git -c user.name=test -c user.email=test@example.com commit -qm sources"
     folder = shell(f"cd source; git init -q; git add .; {commit}")
-    return f"tfp-dprl[gymnasium] @ git+{(folder / 'source').as_uri()}"
+    return f"git+{(folder / 'source').as_uri()}"
 
 
 @pytest.mark.parametrize("source", [as_wheel, as_git_url])
 def test_the_readme(shell, source):
-    assert '".[gymnasium]"' in INSTALL
-    folder = shell(INSTALL.replace(".[gymnasium]", source(shell)))
+    folder = shell(INSTALL.replace("install . ", f"install {source(shell)} "))
     (summary,) = folder.glob("runs/*/summary.json")
     assert json.loads(summary.read_bytes())["recent_return"] > 50  # Chance gives about 22.
     shell(python("\n".join(EXAMPLES)))
