@@ -16,7 +16,7 @@ from PIL import Image
 from rl_runs import STUDIES
 
 from tfp_dprl import experiments, plots
-from tfp_dprl.experiments import folders, reporting, results, scores
+from tfp_dprl.experiments import figures, folders, reporting, results, scores
 
 COLORS = {
     "dp-dqn": "C0",
@@ -72,21 +72,10 @@ def missed_goals(run):
 def scaling(runs):
     figure = Figure(figsize=(6.5, 3.8), layout="constrained")
     ax = figure.subplots()
-    for agent, group in by_agent(runs):
-        solved = [run.summary["solved_episode"] for run in group]
-        plots.episodes_to_solve(
-            [run.arguments["size"] for run in group],
-            [episode or len(run.episodes) for episode, run in zip(solved, group, strict=True)],
-            solved=[episode is not None for episode in solved],
-            ax=ax,
-            label=agent,
-            color=COLORS[agent],
-        )
+    figures.draw_scaling(ax, runs, COLORS)
     sizes = [size for size in HYPER_AGENT if size <= max(run.arguments["size"] for run in runs)]
     published = [HYPER_AGENT[size] for size in sizes]
     ax.plot(sizes, published, "s--", color="0.4", label="HyperAgent, published (other criterion)")
-    if not all(run.summary["solved_episode"] for run in runs):
-        ax.plot([], [], "x", color="0.3", label="stopped unsolved")
     ax.set(title="Deep Sea", ylim=(0, None))
     ax.legend(frameon=False)
     return figure

@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
@@ -69,7 +70,13 @@ def _curves(environment: str, results: Sequence[Result], colors: Mapping[str, st
 
 def _scaling(title: str, results: Sequence[Result], colors: Mapping[str, str]) -> Figure:
     figure = _figure(title, 7, 5)
-    ax = figure.subplots()
+    draw_scaling(figure.subplots(), results, colors)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def draw_scaling(ax: Axes, results: Sequence[Result], colors: Mapping[str, str]) -> None:
+    """Each agent's episodes to solve Deep Sea, against its size."""
     for agent, runs in group_by(results, lambda result: result.agent).items():
         solved = [run.summary["solved_episode"] for run in runs]
         plots.episodes_to_solve(
@@ -82,8 +89,6 @@ def _scaling(title: str, results: Sequence[Result], colors: Mapping[str, str]) -
         )
     if not all(result.summary["solved_episode"] for result in results):
         ax.plot([], [], "x", color="0.3", label="stopped unsolved")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    return figure
 
 
 def _maps(environment: str, results: Sequence[Result]) -> Figure:
