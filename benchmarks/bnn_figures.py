@@ -10,14 +10,13 @@ linear     SMC against the closed form of Bayesian linear regression (numbers on
 """
 
 import argparse
-import io
 import pathlib
 import time
 
 import numpy as np
 import tensorflow as tf
 from matplotlib.figure import Figure
-from PIL import Image
+from pictures import save
 from scipy import stats
 from tensorflow_probability import distributions as tfd
 
@@ -29,12 +28,6 @@ QUIET = {"seed": 0, "progress": False}
 def panels(rows, columns, **options):
     figure = Figure(figsize=(2.9 * columns, 2.5 * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, **options).ravel()
-
-
-def save(figure, path):
-    buffer = io.BytesIO()
-    figure.savefig(buffer, dpi=80)
-    Image.open(buffer).convert("RGB").quantize(128).save(path, optimize=True)
 
 
 def tanh_network(*hidden_sizes):
@@ -182,7 +175,7 @@ def main():
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.figures or figures:
         if figure := figures[name]():
-            save(figure, args.out / f"bnn_{name}.png")
+            save(figure, args.out / f"bnn_{name}.png", dpi=80)
 
 
 if __name__ == "__main__":

@@ -6,17 +6,16 @@ Studies share their runs. Repeating a command skips the finished ones and resume
 """
 
 import argparse
-import io
 import pathlib
 import sys
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
+from pictures import save
 from rl_runs import STUDIES
 
 from tfp_dprl import experiments, plots
-from tfp_dprl.experiments import figures, folders, reporting, results, scores
+from tfp_dprl.experiments import deep_sea, figures, folders, reporting, results, scores
 
 COLORS = {
     "dp-dqn": "C0",
@@ -64,8 +63,7 @@ def curves(runs):
 
 
 def missed_goals(run):
-    size = run.arguments["size"]
-    best = 1 if run.arguments["deterministic"] else (1 - 1 / size) ** (size - 1)
+    best = deep_sea.best_goal_rate(run.arguments)
     return best * run.bsuite["episode"] - run.bsuite["denoised_return"]
 
 
@@ -115,12 +113,6 @@ def play(study, folder, workers):
     return [results.find(outcome.folder)[0][0] for outcome in outcomes]
 
 
-def save(figure, path):
-    buffer = io.BytesIO()
-    figure.savefig(buffer, dpi=100)
-    Image.open(buffer).convert("RGB").quantize(256).save(path, optimize=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="+", choices=STUDIES)
@@ -138,7 +130,7 @@ def main():
         if study.startswith("bsuite"):
             print(f"score {scores.score(runs):.3f}")
         if study in FIGURES:
-            save(FIGURES[study](runs), options.out / "images" / f"{study}.png")
+            save(FIGURES[study](runs), options.out / "images" / f"{study}.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,18 @@ INTRODUCTION = """\
 Every public name, with its signature and docstring. Anything else may change between releases.
 Classes also have the methods of their base class, ours or TFP's or TF-Agents'. A class without a
 signature is made by the library, and its constructor is not public.
-`make api` writes this page."""
+`make api` writes this page. Its examples assume these imports:
+
+```python
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
+
+from tfp_dprl.bijectors import *
+from tfp_dprl.distributions import *
+from tfp_dprl.mcmc import *
+from tfp_dprl.smc import *
+```"""
 
 
 def is_ours(thing):

@@ -20,6 +20,12 @@ def meets_bsuite_criterion(episode: Any, bad_episodes: Any, *, deterministic: bo
     return (bad_episodes / episode < 0.8) & (episode >= 100)
 
 
+def best_goal_rate(arguments: Mapping[str, Any]) -> float:
+    """The share of episodes in which the best policy reaches the goal."""
+    size = arguments["size"]
+    return 1.0 if arguments["deterministic"] else (1 - 1 / size) ** (size - 1)
+
+
 class Milestones:
     """Notes the first episode at which each criterion holds.
 
@@ -33,11 +39,9 @@ class Milestones:
             return
         self.reached = dict.fromkeys(MILESTONES)
         arguments = description["environment_arguments"]
-        self._deterministic, size = arguments["deterministic"], arguments["size"]
-        if self._deterministic:
-            self._window, self._needed = 50, 40.0
-        else:
-            self._window, self._needed = 200, 0.8 * 200 * (1 - 1 / size) ** (size - 1)
+        self._deterministic = arguments["deterministic"]
+        self._window = 50 if self._deterministic else 200
+        self._needed = 0.8 * self._window * best_goal_rate(arguments)
         self._goals = [0.0]
 
     def add(self, totals: Mapping[str, float]) -> None:
