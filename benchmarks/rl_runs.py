@@ -33,7 +33,7 @@ STUDIES = {
         *headline(["dp-dqn"], [20, 30, 50]),
         *headline(["smc-dqn"], [20, 30]),
         *until_solved(["smc-dqn"], [sea(50)], 3),
-        *until_solved(["boot-dqn"], [sea(20), sea(30), sea(50)], 3),
+        *until_solved(["boot-dqn"], [sea(20), sea(30)], 3),
     ],
     "dp-figure-2": [
         *headline(["dp-dqn"], [20]),

@@ -52,6 +52,8 @@ def test_a_run_shows_a_progress_bar_a_summary_and_nothing_else(main_job):
     table = episodes(folder)
     solved = table["episode"][(table["return"] > 0.5).rolling(50).sum() >= 40].min()
     assert re.search(rf"Solved +episode {solved}\n", done.stdout)
+    part = len(table) // 10
+    assert f"{table['return'].tail(part).mean():.4g} over the last {part} episodes" in done.stdout
     assert f"{folder.name}/policy" in done.stdout.replace(os.sep, "/")
     assert not list(folder.with_name("dp-dqn_deep_sea-0_seed-2").iterdir())
 

@@ -65,6 +65,18 @@ def test_the_greedy_export_acts_alike_at_any_batch_size(agent, tmp_path):
     np.testing.assert_allclose(moments["std"], np.std(values, 0), atol=1e-4)
 
 
+def test_an_export_refuses_observations_that_it_cannot_read(agent, tmp_path):
+    with pytest.raises(ValueError, match=r"pass agent\.policy"):
+        export.save_policy(agent, tmp_path)
+    export.save_policy(agent.policy, tmp_path)
+    loaded = tf.saved_model.load(str(tmp_path))
+    for shape in ([3], [1, 1], [1, 2, 3]):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"expected shape \[\?,3\]"):
+            loaded.signatures["action"](observation=tf.zeros(shape))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="observation must be finite"):
+        loaded.signatures["action"](observation=POINTS * np.nan)
+
+
 def test_the_thompson_export_holds_a_member_in_its_state_and_can_be_reseeded(agent, tmp_path):
     export.save_policy(agent.collect_policy, tmp_path)
     loaded = tf.saved_model.load(str(tmp_path))

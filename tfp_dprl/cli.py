@@ -195,16 +195,21 @@ def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
-    from tfp_dprl.experiments import config, folders, running
+    from tfp_dprl.experiments import config, folders, results, running
 
     episodes = summary["episodes"]
-    recent = min(episodes, running.RECENT_EPISODES)
+    returns = results.find(out)[0][0].episodes["return"]
+    part = min(max(episodes // 10, 1), running.RECENT_EPISODES)
+    first, last = returns.head(part).mean(), returns.tail(part).mean()
     rows = [
         (
             "Played",
             f"{episodes:,} episodes, {summary['steps']:,} steps, {summary['seconds']:.1f} s",
         ),
-        ("Mean return", f"{summary['recent_return']:.4g} over the last {recent} episodes"),
+        (
+            "Mean return",
+            f"{last:.4g} over the last {part} episodes, {first:.4g} over the first {part}",
+        ),
     ]
     for label, key in [
         ("First goal", "first_goal_episode"),

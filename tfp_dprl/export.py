@@ -53,6 +53,8 @@ def save_tflite(policy: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> list[str]:
+    if hasattr(policy, "collect_policy"):
+        raise ValueError("Got an agent; pass agent.policy, or agent.collect_policy to explore.")
     if not hasattr(policy, "policy_state_spec") or tf.nest.flatten(policy.policy_state_spec):
         raise ValueError(
             "Expected a TFPolicy without a state, such as agent.policy or agent.collect_policy; "
@@ -70,7 +72,10 @@ def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> 
 
     def signature(function: Callable[..., Any], *more: tf.TensorSpec) -> Any:
         def flat(*arguments: tf.Tensor) -> Any:
-            observation = tf.nest.pack_sequence_as(spec, arguments[: len(inputs)])
+            leaves = arguments[: len(inputs)]
+            if batch_size is None:  # TFLite checks shapes itself, and has no assertions.
+                leaves = tuple(map(_checked, leaves, inputs))
+            observation = tf.nest.pack_sequence_as(spec, leaves)
             return function(observation, *arguments[len(inputs) :])
 
         return tf.function(flat, autograph=False).get_concrete_function(*inputs, *more)
@@ -96,6 +101,14 @@ def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> 
     root.parameters = [v for function in signatures.values() for v in function.variables]
     tf.saved_model.save(root, os.fspath(path), signatures=signatures)
     return list(signatures)
+
+
+def _checked(leaf: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    """A loaded signature takes any shape, and broadcasting would turn some into actions."""
+    leaf = tf.ensure_shape(leaf, spec.shape)
+    if not leaf.dtype.is_floating:
+        return leaf
+    return tf.debugging.check_numerics(leaf, f"{spec.name} must be finite")
 
 
 def _action(policy: Any, observation: Any) -> dict[str, tf.Tensor]:

@@ -67,3 +67,16 @@ def test_bad_experience_is_named_and_changes_nothing():
     np.testing.assert_equal([variable.numpy() for variable in agent.variables], before)
     agent.train(good)
     assert agent.store.num_transitions == 4
+
+
+def test_an_episode_whose_start_the_buffer_dropped_brings_a_warning(capfd):
+    agent, whole = BootDqnAgent(STEP, ACTION, seed=0), random_episode(np.random.default_rng(0))
+    start, rest = (
+        tf.nest.map_structure(lambda x, cut=cut: x[:, cut], whole)
+        for cut in (slice(2), slice(2, None))
+    )
+    for chunk in (whole, start, rest):
+        agent.train(chunk)
+    assert "max_length" not in capfd.readouterr().err
+    agent.train(rest)
+    assert "max_length" in capfd.readouterr().err

@@ -133,6 +133,8 @@ def test_dict_observations():
     ("name", "message"),
     [
         ("deep_see/5", "Did you mean 'deep_sea'"),
+        ("CartPole-v1", "Did you mean 'gym:CartPole-v1'"),
+        (object(), "from_gym"),
         ("deep_sea/21", "deep_sea/0 to deep_sea/20"),
         ("deep_sea", "needs the argument 'size'"),
         ("deep_sea:sise=4", "Did you mean 'size'"),

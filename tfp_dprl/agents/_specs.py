@@ -46,8 +46,8 @@ def check_specs(time_step_spec: ts.TimeStep, action_spec: Any) -> int:
     if any(not spec.dtype.is_integer for spec in actions):
         raise ValueError(
             "Continuous actions are not supported: Q-learning takes a maximum over all actions. "
-            f"Got the action spec {action_spec}; make it discrete, for example with "
-            "tf_agents.environments.wrappers.ActionDiscretizeWrapper."
+            f"Got the action spec {action_spec}; choose a task with discrete actions, or in Python "
+            "wrap this one in tf_agents.environments.wrappers.ActionDiscretizeWrapper."
         )
     if (
         len(actions) != 1

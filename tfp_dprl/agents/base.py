@@ -25,6 +25,11 @@ from tfp_dprl.rl.store import Reader, TransitionStore
 
 _MAX_PARAMETERS = 2**29  # Over all members: 2 GiB a copy, and an update makes several.
 
+_LOST_FRAMES = (
+    "tfp_dprl: train got an episode without its first frames. If the buffer dropped them, raise "
+    "its max_length above the length of an episode."
+)
+
 # What to do about the arguments that only TF-Agents' DqnAgent has.
 _DQN_ONLY = {
     "epsilon_greedy": "drop it, since the posterior does the exploring",
@@ -388,6 +393,7 @@ class EnsembleAgent(tf_agent.TFAgent):
             frames = tf.nest.map_structure(tf.identity, frames)
             batch = tf.nest.map_structure(tf.identity, batch)
         self._new_rows.assign(tf.concat([self._new_rows.read(), rows], 0))
+        when(self._stream.misses_a_start(frames), lambda: tf.print(_LOST_FRAMES))
         self._stream.advance(frames)
         if self._return_scale is not None:
             self._return_scale.observe_frames(frames)

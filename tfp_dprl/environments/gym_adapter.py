@@ -16,7 +16,8 @@ def from_gym(environment: Any, *, seed: _seeds.Seed | None = 0) -> py_environmen
 
     A truncated episode ends in a LAST step with discount 1, so agents still bootstrap from
     it; a terminated one ends with discount 0. Each episode is reset with its own seed,
-    derived from `seed` and the episode's number.
+    derived from `seed` and the episode's number. Wrap the result in TF-Agents'
+    `TFPyEnvironment` for a loop that runs in TensorFlow.
     """
     return _GymEnvironment(environment, _seeds.as_pair(seed).numpy().view(np.uint32).tolist())
 

@@ -6,6 +6,7 @@ import difflib
 import functools
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -58,6 +59,11 @@ class Task:
 
 def parse(name: str, seed: int) -> Task:
     """Checks `name`, and gives `seed` to every seed that it leaves open."""
+    if not isinstance(name, str):
+        raise ValueError(
+            f"Expected a name such as 'gym:CartPole-v1', got a {type(name).__name__}. For a "
+            "Gymnasium environment that you have built, use TFPyEnvironment(from_gym(env))."
+        )
     family, _, rest = name.partition(":")
     if family == GYM:
         gym_id, _, rest = rest.partition(",")
@@ -72,8 +78,12 @@ def parse(name: str, seed: int) -> Task:
                 f"{name!r} is not supported: bsuite downloads the MNIST data set to build it, "
                 "and this library downloads nothing. Every other bsuite experiment works."
             )
+        is_gym_id = re.search(r"-v\d+($|,)", name)
+        hint = (
+            f" Did you mean {f'gym:{name}'!r}?" if is_gym_id else suggestion(family, CONSTRUCTORS)
+        )
         raise ValueError(
-            f"Unknown environment {name!r}.{suggestion(family, CONSTRUCTORS)} Give a bsuite id "
+            f"Unknown environment {name!r}.{hint} Give a bsuite id "
             "(deep_sea/5), a bsuite environment with arguments (deep_sea:size=20) or a Gymnasium "
             "id (gym:CartPole-v1); `tfp-dprl list` shows them."
         )

@@ -40,6 +40,8 @@ def report(
     _write_bsuite_logs(found, target / _BSUITE)
 
     text = [_HEADING, overview(found), _READING_THE_TABLE]
+    if any(result.family in deep_sea.FAMILIES for result in found):
+        text.append(_READING_THE_MEDIAN)
     if len(scored):
         text += ["## bsuite scores", _markdown(_score_overview(scored)), _READING_THE_SCORES]
     if notes:
@@ -56,8 +58,9 @@ def report(
 
 _READING_THE_TABLE = (
     f"Return and steps are means over a run's last {running.RECENT_EPISODES} episodes, with the "
-    "standard error over seeds.\nIn the median, an unsolved run counts as never solved."
+    "standard error over seeds."
 )
+_READING_THE_MEDIAN = "In the median, an unsolved run counts as never solved."
 _READING_THE_SCORES = (
     "The mean over seeds. A score is bsuite's own only if it is complete: every id was run,\n"
     "to the end of its budget or until it met bsuite's criterion."

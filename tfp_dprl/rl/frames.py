@@ -164,6 +164,13 @@ class FrameStream(tf.Module):
         by_time = tf.cast(tf.where(tf.transpose(windows.valid, [1, 0, 2])), tf.int32)
         return _transitions(frames, windows, tf.gather(by_time, [1, 0, 2], axis=1))
 
+    def misses_a_start(self, frames: Frames) -> tf.Tensor:
+        """Whether an episode goes on in `frames` that was still to begin in the last chunk."""
+        frames = self._with_tail(frames)
+        last, first = self._steps - 1, self._steps
+        was_over = (frames.step_type[:, last] == LAST) & (frames.next_step_type[:, last] == FIRST)
+        return tf.reduce_any(was_over[:, None] & (frames.step_type[:, first : first + 1] == MID))
+
     def advance(self, frames: Frames) -> None:
         leaves = tf.nest.flatten(self._with_tail(frames))
         for variable, leaf in zip(self._tail, leaves, strict=True):
