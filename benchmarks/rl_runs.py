@@ -69,6 +69,9 @@ STUDIES = {
         *control(OURS, "mountain_car", 1, reference_env=True),
         *control(OURS, "cartpole_swingup", 1, reference_env=True),
     ],
+    "frozen-lake": experiments.grid(
+        OURS, ["gym:FrozenLake-v1,is_slippery=false"], seeds=range(5), episodes=150
+    ),
     "deep-sea-100": until_solved(["dp-dqn"], [sea(100)], 3, 2800),
     "bsuite-deep-sea": until_solved(["dp-dqn"], ["deep_sea/all"], 1, reference_env=True),
     "bsuite-stochastic": until_solved(["dp-dqn"], ["deep_sea_stochastic/all"], 1),

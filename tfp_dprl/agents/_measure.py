@@ -81,9 +81,8 @@ def balanced(measure: Measure, q: QFunction, radius: float, seed: tf.Tensor) -> 
     log_totals = tf.where(totals > 0, top + tf.math.log(totals), 0.0)
     of_rows, of_atoms = tf.split(log_totals, [tf.size(rows.ids), -1])
     if q.features.size <= _NEIGHBOUR_FEATURES:
-        of_atoms = tf.where(
-            _has_neighbour(measure, q, radius, seed), tf.maximum(of_atoms, 0.0), of_atoms
-        )
+        is_tried = _has_neighbour(measure, q, radius, seed) & ~q.is_maze.read_value()
+        of_atoms = tf.where(is_tried, tf.maximum(of_atoms, 0.0), of_atoms)
     return Measure(
         rows, measure.row_log_weights - of_rows, atoms, measure.atom_log_weights - of_atoms
     )

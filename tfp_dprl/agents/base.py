@@ -13,11 +13,13 @@ from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
 from tfp_dprl.agents import _specs
+from tfp_dprl.agents._descent import ROWS_PER_FIT
 from tfp_dprl.agents._loops import when
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import check_choice, check_count, check_number, require
 from tfp_dprl.rl.frames import Frames, FrameStream, sampled_transitions
+from tfp_dprl.rl.mazes import MazeDetector
 from tfp_dprl.rl.q_function import QFunction, Splitter
 from tfp_dprl.rl.resizable import Resizable
 from tfp_dprl.rl.scaling import ReturnScale, value_range, widest
@@ -64,6 +66,8 @@ class Settings:
         falls short of the best one (advantage learning). The best action keeps its value,
         and the gaps to the others grow by 1 / (1 - share), clear of the network's error.
         `q_values` narrows them again.
+      detect_mazes: Watch for a deterministic task with whole-number observations, walls, and
+        no gain before an episode's end. In one, make walking in circles look as bad as it is.
       redraw_period: Where episodes do not end, learn and redraw every so many steps.
     """
 
@@ -73,6 +77,7 @@ class Settings:
     real_valued_steps: int = 5
     real_valued_gain: float = 3.0
     real_valued_gap: float = 0.7
+    detect_mazes: bool = True
     redraw_period: int = 200
 
     def __post_init__(self) -> None:
@@ -82,6 +87,7 @@ class Settings:
         check_count("real_valued_steps", self.real_valued_steps, high=100)
         check_number("real_valued_gain", self.real_valued_gain, positive=True)
         check_number("real_valued_gap", self.real_valued_gap, low=0, high=0.99)
+        check_choice("detect_mazes", self.detect_mazes, (True, False))
         check_count("redraw_period", self.redraw_period)
 
 
@@ -190,6 +196,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         estimates_scale = return_scale is None and self._settings.normalize
         self._return_scale = ReturnScale(self._gamma) if estimates_scale else None
         self._value_range = tf.Variable([0.0, 0.0], trainable=False)
+        self._mazes = MazeDetector() if self._settings.detect_mazes else None
         self._stream = FrameStream(
             observation_spec,
             n_step_update or self._settings.real_valued_steps,
@@ -400,9 +407,21 @@ class EnsembleAgent(tf_agent.TFAgent):
 
     def _learn_from_store(self, episodes: tf.Tensor, by_position: bool) -> None:
         new_rows, read = self._new_rows.read(), self._store._reader(by_position)
-        self._rescale(tr.written_out(read(new_rows), self.time_step_spec.observation))
+        batch = read(new_rows)
+        self._rescale(tr.written_out(batch, self.time_step_spec.observation))
+        if self._mazes is not None:
+            self._detect_maze(self._mazes, batch, read)
         self._learn(new_rows, episodes, read)
         self._new_rows.assign(new_rows[:0])
+
+    def _detect_maze(self, mazes: MazeDetector, batch: tr.Transition, read: Reader) -> None:
+        def observe_outcomes() -> None:
+            rows = self._store._rows(ROWS_PER_FIT, read, self._seeds())
+            mazes.observe_outcomes(rows, self._q.num_actions)
+
+        mazes.observe(batch)
+        when(mazes.is_maze, observe_outcomes)
+        self._q.is_maze.assign(mazes.is_maze)
 
     def _take_sample(self, batch: tr.Transition, weights: tf.Tensor) -> None:
         assert self._replay_size is not None

@@ -33,6 +33,7 @@ class BootDqnSettings(Settings):
     real_valued_steps: int = 1
     real_valued_gain: float = 1.0
     real_valued_gap: float = 0.0
+    detect_mazes: bool = False
     prior_scale: float = 5.0
     mask_probability: float = 1.0
     learning_rate: float = 1e-3

@@ -23,6 +23,7 @@ from tfp_dprl.rl.store import Reader, Rows
 tfd = tfp.distributions
 
 _MIN_ATOMS = 100
+_PRIOR_SHARE_IN_MAZES = 1e-3
 
 
 class DpDqnAgent(EnsembleAgent):
@@ -67,6 +68,9 @@ class DpDqnAgent(EnsembleAgent):
     def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Reader) -> None:
         """For each coming episode, draws a measure and fits the network to it."""
         settings = self._settings
+        # Round a circle, the maximum over a network's errors would keep optimism alive for good.
+        earned = self._value_range[1] / self._q.unit
+        self._q.fades_above.assign(tf.where(self._q.is_maze, earned, math.inf))
         draws = tf.clip_by_value(episodes, 1, settings.num_members)
         steps = settings.steps_per_transition * tf.cast(tf.size(new_rows) / draws, tf.float32)
         steps = tf.cast(tf.clip_by_value(steps, settings.min_steps, settings.max_steps), tf.int32)
@@ -105,6 +109,9 @@ class DpDqnAgent(EnsembleAgent):
         self._diagnostics["prior_mass"].assign(prior_mass)
         if settings.loss == "literal":
             return measure
+        # Circles would spread a tried pair's share of the prior to every state, undiminished.
+        fading = tf.where(self._q.is_maze, math.log(_PRIOR_SHARE_IN_MAZES), 0.0)
+        measure = measure._replace(atom_log_weights=measure.atom_log_weights + fading)
         if settings.estimate_reward_noise:
             measure = _measure.doubting_rewards(measure, self._q)
         return _measure.balanced(measure, self._q, settings.radius, balance_seed)

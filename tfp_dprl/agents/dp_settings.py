@@ -81,6 +81,7 @@ class DpDqnSettings(Settings):
             real_valued_steps=1,
             real_valued_gain=1.0,
             real_valued_gap=0.0,
+            detect_mazes=False,
             truncation=100,
             prior_reward=0.0,
             prior_reward_std=1.0,

@@ -90,6 +90,7 @@ class SmcDqnSettings(Settings):
             real_valued_steps=1,
             real_valued_gain=1.0,
             real_valued_gap=0.0,
+            detect_mazes=False,
             noise_std=0.1,
             estimate_reward_noise=False,
             likelihood="mixture",

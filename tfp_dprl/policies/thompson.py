@@ -7,6 +7,7 @@ from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
 from tfp_dprl.policies.base import EnsemblePolicy
+from tfp_dprl.policies.trail import Trail
 from tfp_dprl.rl.frames import LAST, MID
 from tfp_dprl.rl.q_function import QFunction
 from tfp_dprl.rl.resizable import Resizable
@@ -17,7 +18,8 @@ class ThompsonPolicy(EnsemblePolicy):
 
     The member's parameters are copied, so training cannot change them mid-episode. They
     are kept in a variable rather than in `policy_state`, which many loops drop; so one
-    policy serves one batch of environments at a time. Ties break at random.
+    policy serves one batch of environments at a time. Ties break at random. In a maze
+    (see `Settings.detect_mazes`), it avoids an action that has already led it in a circle.
 
     Made by an agent, as its `collect_policy`.
     """
@@ -47,6 +49,7 @@ class ThompsonPolicy(EnsemblePolicy):
         self._seeds = _seeds.Stream(seed)
         self._held = Resizable(tf.float32, members.shape[1:])
         self._age = Resizable(tf.int32)
+        self._trail = Trail()
         self._turn = tf.Variable(0, trainable=False)
         self._period = tf.Variable(redraw_period, trainable=False)
         self._num_draws = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -77,7 +80,13 @@ class ThompsonPolicy(EnsemblePolicy):
             tf.reduce_any(redraws), lambda: self._redraw(redraws, is_last, is_bandit), lambda: None
         )
         values = self._q(self._held.read(), observation, shared=False)[:, 0]
-        return self._best(values, observation, seed)
+        return self._trail.choose(
+            values,
+            observation,
+            lambda values: self._best(values, observation, seed),
+            is_maze=self._q.is_maze.read_value(),
+            goes_on=age > 0,
+        )
 
     def _redraw(self, redraws: tf.Tensor, is_last: tf.Tensor, is_bandit: tf.Tensor) -> None:
         count, members = tf.size(redraws), self._members.shape[0]

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfp_dprl.networks import Mlp, Network, Template
 from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl import mazes
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.scaling import Features
 
@@ -26,6 +27,8 @@ class QFunction(tf.Module):
       limits: The range, in that unit, to which targets clip the next state's value.
       is_real_valued: Whether any observation learnt from has held more than whole numbers.
         From then on `input_gain` and `gap_weight` apply; see `Settings`.
+      is_maze: Whether the task has been recognised as one; see `mazes`.
+      fades_above: In `unit`. The part of a next state's value above it counts for less.
     """
 
     def __init__(
@@ -43,6 +46,8 @@ class QFunction(tf.Module):
         self.num_actions = num_actions
         self._input_gain, self._gap_weight = float(input_gain), float(gap_weight)
         self.is_real_valued = tf.Variable(False, trainable=False)
+        self.is_maze = tf.Variable(False, trainable=False)
+        self.fades_above = tf.Variable(float("inf"), trainable=False)
         self._splitter = splitter
         # Behind a function, so that checkpoints and exports do not try to track the nest.
         self._dense = lambda observation: tr.dense(observation, observation_spec)
@@ -90,11 +95,7 @@ class QFunction(tf.Module):
     def in_rewards_units(self, parameters: tf.Tensor, observation: Any) -> tf.Tensor:
         """Values as users read them, with the gaps that `targets` widened narrowed again."""
         values = self(parameters, observation)
-        if self._gap_weight:
-            best = tf.reduce_max(self.masked(values, observation), -1, keepdims=True)
-            weight = tf.where(self.is_real_valued, self._gap_weight, 0.0)
-            values += weight * tf.nn.relu(best - values)
-        return values * self.unit
+        return (values + self._widening() * self._gaps(values, observation)) * self.unit
 
     def feature_vectors(self, observation: Any) -> tf.Tensor | OneHot:
         if isinstance(observation, OneHot) and self._splitter is None:
@@ -128,20 +129,26 @@ class QFunction(tf.Module):
         # A state that allows no action, as terminal ones often do, is worth nothing.
         clipped = tf.maximum(tf.minimum(best, self.limits[1]), self.limits[0])
         best = tf.where(best == -float("inf"), 0.0, clipped)
+        best -= (1 - mazes.OPTIMISM_DISCOUNT) * tf.nn.relu(best - self.fades_above)
         targets = batch.reward / self.unit + gamma * batch.discount * best
-        if self._gap_weight and not isinstance(batch.observation, OneHot):
-            targets = tf.cond(
-                self.is_real_valued,
-                lambda: targets - self._gap_weight * self._gaps(parameters, batch),
-                lambda: targets,
-            )
-        return tf.stop_gradient(targets)
+        widening = self._widening()
 
-    def _gaps(self, parameters: tf.Tensor, batch: tr.Transition) -> tf.Tensor:
-        """How far the action taken falls short of the best allowed one."""
-        values = self(parameters, batch.observation)
-        taken = tf.reduce_sum(values * tf.one_hot(batch.action, self.num_actions), -1)
-        return tf.nn.relu(tf.reduce_max(self.masked(values, batch.observation), -1) - taken)
+        def widened() -> tf.Tensor:
+            gaps = self._gaps(self(parameters, batch.observation), batch.observation)
+            taken = tf.one_hot(batch.action, self.num_actions)
+            return targets - widening * tf.reduce_sum(gaps * taken, -1)
+
+        return tf.stop_gradient(tf.cond(widening > 0, widened, lambda: targets))
+
+    def _widening(self) -> tf.Tensor:
+        """The share of an action's gap by which its target is lowered."""
+        otherwise = tf.where(self.is_real_valued, self._gap_weight, 0.0)
+        return tf.where(self.is_maze, mazes.GAP_WEIGHT, otherwise)
+
+    def _gaps(self, values: tf.Tensor, observation: Any) -> tf.Tensor:
+        """How far each action falls short of the best allowed one."""
+        best = tf.reduce_max(self.masked(values, observation), -1, keepdims=True)
+        return tf.nn.relu(best - values)
 
     def _network_input(self, observation: Any) -> Any:
         return observation if self._splitter is None else self._splitter(observation)[0]
