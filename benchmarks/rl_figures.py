@@ -1,6 +1,6 @@
-"""Plays the runs behind docs/results.md, and writes its figures and a CSV row for each run.
+"""Plays the runs behind docs/results.md, prints their outcomes and draws the figures.
 
-    python benchmarks/rl_figures.py STUDY ... [--runs runs/results] [--out docs] [--workers N]
+    python benchmarks/rl_figures.py STUDY ... [--runs runs/results] [--out docs/images]
 
 Studies share their runs. Repeating a command skips the finished ones and resumes the rest.
 """
@@ -85,7 +85,7 @@ def maps(runs):
         with np.load(run.folder / folders.MAPS) as arrays:
             plots.deep_sea_map(arrays["uncertainty"], ax=above, label="spread of Q")
             plots.deep_sea_map(arrays["visits"], ax=below, label="visits", log=True)
-        above.images[-1].set_clim(0, 1)
+        above.images[-1].set_clim(vmin=0)
         above.set_title(f"after {len(run.episodes)} episodes")
     return figure
 
@@ -117,20 +117,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="+", choices=STUDIES)
     parser.add_argument("--runs", type=pathlib.Path, default="runs/results")
-    parser.add_argument("--out", type=pathlib.Path, default="docs")
+    parser.add_argument("--out", type=pathlib.Path, default="docs/images")
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
-    for name in ("images", "results"):
-        (options.out / name).mkdir(parents=True, exist_ok=True)
+    options.out.mkdir(parents=True, exist_ok=True)
     for study in options.studies:
         runs = play(study, options.runs, options.workers)
         table = reporting.run_table(runs).drop(columns=["status", "seconds"]).round(2)
-        table.to_csv(options.out / "results" / f"{study}.csv", index=False)
-        print(study, reporting.overview(runs), sep="\n")
+        print(study, table.to_string(index=False), reporting.overview(runs), sep="\n\n")
         if study.startswith("bsuite"):
             print(f"score {scores.score(runs):.3f}")
         if study in FIGURES:
-            save(FIGURES[study](runs), options.out / "images" / f"{study}.png", dpi=100)
+            save(FIGURES[study](runs), options.out / f"{study}.png", dpi=100)
 
 
 if __name__ == "__main__":
