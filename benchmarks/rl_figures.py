@@ -41,30 +41,35 @@ def by_agent(runs):
 
 
 def curves(runs):
-    """A panel for each environment. Deep Sea shows regret, since solved runs stop."""
+    """A panel for each environment."""
     groups = results.group_by(runs, lambda run: run.config["environment"])
-    columns = min(len(groups), 2)
-    rows = -(-len(groups) // columns)
-    figure = Figure(figsize=(4.5 * columns + 2.5, 3.6 * rows), layout="constrained")
-    panels, lines = figure.subplots(rows, columns, squeeze=False).ravel(), {}
+    figure = Figure(figsize=(8.5, 3.1 * len(groups)), layout="constrained")
+    panels = figure.subplots(len(groups), squeeze=False).ravel()
     for ax, (environment, group) in zip(panels, groups.items(), strict=True):
-        is_sea = "deep_sea" in environment
-        for agent, seeds in by_agent(group):
-            values = [missed_goals(run) if is_sea else run.episodes["return"] for run in seeds]
-            window = 1 if is_sea else None
-            plots.learning_curve(values, ax=ax, label=agent, color=COLORS[agent], window=window)
-        if is_sea:
-            ax.set(ylabel="regret: goals missed", xscale="log", yscale="log", xlim=(10, None))
-            ax.set_ylim(bottom=3)
+        draw = goal_rates if group[0].family in deep_sea.FAMILIES else returns
+        draw(ax, group)
         ax.set_title(environment)
-        lines |= dict(zip(*reversed(ax.get_legend_handles_labels()), strict=True))
-    figure.legend(lines.values(), lines, loc="outside right upper", frameon=False)
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
 
 
-def missed_goals(run):
-    best = deep_sea.best_goal_rate(run.arguments)
-    return best * run.bsuite["episode"] - run.bsuite["denoised_return"]
+def returns(ax, runs):
+    for agent, seeds in by_agent(runs):
+        values = [run.episodes["return"] for run in seeds]
+        plots.learning_curve(values, ax=ax, label=agent, color=COLORS[agent])
+
+
+def goal_rates(ax, runs):
+    """Failures all lie along zero, so the legend counts them."""
+    for agent, seeds in by_agent(runs):
+        goals = [np.diff(run.bsuite["denoised_return"], prepend=0) for run in seeds]
+        solved = sum(run.summary["solved_episode"] is not None for run in seeds)
+        label = f"{agent}: {solved} of {len(seeds)} solved"
+        plots.learning_curve(goals, ax=ax, label=label, color=COLORS[agent], window=30)
+    ax.set_ylabel("goal rate, last 30 episodes")
+    if max(len(run.episodes) for run in runs) > 1000:
+        ax.set(xscale="log", xlim=(50, None))
+        ax.set_xticks([50, 100, 200, 500, 1000, 2500], ["50", "100", "200", "500", "1000", "2500"])
 
 
 def scaling(runs):

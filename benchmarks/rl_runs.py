@@ -50,7 +50,7 @@ STUDIES = {
         *control(OURS, "mountain_car", 5),
         *control(BOOT, "mountain_car", 3),
         *control(["dp-dqn"], "cartpole_swingup", 5),
-        *control(["smc-dqn", *BOOT], "cartpole_swingup", 3),
+        *control(["smc-dqn", "boot-dqn"], "cartpole_swingup", 3),
     ],
     "smc-figure-4": [
         *headline(["smc-dqn"], [30]),
@@ -67,12 +67,15 @@ STUDIES = {
     "reference": [
         *until_solved(OURS, [STOCHASTIC], 5, reference_env=True),
         *control(OURS, "mountain_car", 1, reference_env=True),
-        *control(OURS, "cartpole_swingup", 1, reference_env=True),
+        *control(["dp-dqn"], "cartpole_swingup", 1, reference_env=True),
     ],
     "frozen-lake": experiments.grid(
         OURS, ["gym:FrozenLake-v1,is_slippery=false"], seeds=range(5), episodes=150
     ),
-    "deep-sea-100": until_solved(["dp-dqn"], [sea(100)], 3, 2800),
+    "deep-sea-large": [
+        *until_solved(["dp-dqn"], [sea(100)], 3, 2800),
+        *until_solved(["boot-dqn"], [sea(50)], 2),
+    ],
     "bsuite-deep-sea": until_solved(["dp-dqn"], ["deep_sea/all"], 1, reference_env=True),
     "bsuite-stochastic": until_solved(["dp-dqn"], ["deep_sea_stochastic/all"], 1),
     "bsuite-swingup": experiments.grid(["dp-dqn"], ["cartpole_swingup/all"]),
