@@ -69,6 +69,12 @@ def _parser() -> argparse.ArgumentParser:
 
     def add_run_options(add: Any, more_on_set: str = "") -> None:
         add("--episodes", type=int, metavar="N", help="the most to play (default: bsuite's budget)")
+        add(
+            "--steps",
+            type=int,
+            metavar="N",
+            help="the most environment steps to play; alone, it lifts the default of --episodes",
+        )
         add("--until-solved", action="store_true", help="stop once Deep Sea is solved")
         add("--preset", choices=["paper"], help="start from the published settings")
         add(
@@ -190,7 +196,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("episodes", "until_solved", "preset", "reference_env")
+    names = ("episodes", "steps", "until_solved", "preset", "reference_env")
     return {name: getattr(arguments, name) for name in names}
 
 
@@ -198,19 +204,20 @@ def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
     from tfp_dprl.experiments import config, folders, results, running
 
     episodes = summary["episodes"]
-    returns = results.find(out)[0][0].episodes["return"]
-    part = min(max(episodes // 10, 1), running.RECENT_EPISODES)
-    first, last = returns.head(part).mean(), returns.tail(part).mean()
     rows = [
         (
             "Played",
             f"{episodes:,} episodes, {summary['steps']:,} steps, {summary['seconds']:.1f} s",
         ),
-        (
-            "Mean return",
-            f"{last:.4g} over the last {part} episodes, {first:.4g} over the first {part}",
-        ),
     ]
+    if episodes:
+        returns = results.find(out)[0][0].episodes["return"]
+        part = min(max(episodes // 10, 1), running.RECENT_EPISODES)
+        first, last = returns.head(part).mean(), returns.tail(part).mean()
+        means = f"{last:.4g} over the last {part} episodes, {first:.4g} over the first {part}"
+        rows.append(("Mean return", means))
+    if summary["unfinished_return"] is not None:
+        rows.append(("Unfinished episode", f"return {summary['unfinished_return']:.4g} so far"))
     for label, key in [
         ("First goal", "first_goal_episode"),
         ("Solved", "solved_episode"),
@@ -218,11 +225,10 @@ def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
     ]:
         if key in summary:
             rows.append((label, f"episode {summary[key]:,}" if summary[key] else "not reached"))
-    rows += [
-        ("Run folder", str(out)),
-        ("Learning curve", str(out / folders.CURVE)),
-        ("Policy (SavedModel)", str(out / folders.POLICY)),
-    ]
+    rows.append(("Run folder", str(out)))
+    if episodes:
+        rows.append(("Learning curve", str(out / folders.CURVE)))
+    rows.append(("Policy (SavedModel)", str(out / folders.POLICY)))
     return f"{config.title(summary['config'])}\n{_columns(rows)}"
 
 

@@ -36,6 +36,8 @@ def test_set_goes_over_the_ablation_which_goes_over_the_preset():
         ({"agent": "bb-dqn", "settings": {"concentration": 1}}, "means concentration=0"),
         ({"preset": "best"}, "Unknown preset"),
         ({"episodes": 0}, "episodes"),
+        ({"steps": 0}, "steps must be a whole number"),
+        ({"steps": 1e3}, "steps must be a whole number"),
         ({"seed": -1}, "seed"),
         ({"environment": "catch/0", "until_solved": True}, "Only Deep Sea"),
     ],

@@ -32,8 +32,8 @@ def after_chunks(monkeypatch, count, action):
     """Calls `action` once the run has trained on `count` chunks."""
     advance, calls = training.Training.advance, iter(range(1, 10**6))
 
-    def counted(self):
-        row = advance(self)
+    def counted(self, limit):
+        row = advance(self, limit)
         if next(calls) == count:
             action()
         return row

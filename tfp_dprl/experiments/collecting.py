@@ -1,6 +1,7 @@
 """Plays a policy in one environment and hands the experience over in chunks.
 
-A chunk ends with its episode's boundary frame, or sooner if the episode is long.
+A chunk ends with its episode's boundary frame, or sooner if the episode is long or the caller
+sets a limit. The boundary frame is not a step, and always comes with the episode's last step.
 """
 
 from typing import Any, Protocol
@@ -21,8 +22,8 @@ class Collector(Protocol):
 
     trackable: Any
 
-    def collect(self) -> tuple[trajectory.Trajectory, dict[str, float]]:
-        """The next chunk, `[1, time]`, and bsuite's running totals at its end."""
+    def collect(self, limit: int | None = None) -> tuple[trajectory.Trajectory, dict[str, float]]:
+        """The next chunk, `[1, time]`, of at most `limit` steps, and bsuite's totals at its end."""
 
     def get_state(self) -> Any:
         """Whatever `trackable` leaves out, as plain data."""
@@ -39,6 +40,12 @@ def frame_bytes(observation_spec: Any) -> int:
 def _chunk_length(policy: Any) -> int:
     fitting = _MAX_CHUNK_BYTES // max(frame_bytes(policy.time_step_spec.observation), 1)
     return min(max(fitting, 1), _MAX_FRAMES)
+
+
+def _within(longest: int, limit: int | None) -> int:
+    if limit is not None and limit < 1:
+        raise ValueError(f"limit must be at least 1 step, or None, got {limit!r}.")
+    return min(longest, limit or longest)
 
 
 def _trajectory(steps: ts.TimeStep, actions: Any) -> trajectory.Trajectory:
@@ -68,12 +75,14 @@ class GraphCollector:
     def __init__(self, environment: Port, policy: Any) -> None:
         self.trackable = environment
         self._policy = policy
-        self._limit = int(min(_chunk_length(policy), environment.horizon + 1))
+        self._longest = int(min(_chunk_length(policy), environment.horizon))
         _size_variables(policy)
-        self._compiled = tf.function(self._play, autograph=False).get_concrete_function()
+        self._compiled = tf.function(self._play, autograph=False).get_concrete_function(
+            tf.TensorSpec([], tf.int32)
+        )
 
-    def collect(self) -> tuple[trajectory.Trajectory, dict[str, float]]:
-        chunk, totals = self._compiled()
+    def collect(self, limit: int | None = None) -> tuple[trajectory.Trajectory, dict[str, float]]:
+        chunk, totals = self._compiled(tf.constant(_within(self._longest, limit), tf.int32))
         return chunk, dict(zip(self.trackable.totals, totals.numpy().tolist(), strict=True))
 
     def get_state(self) -> None:
@@ -82,13 +91,13 @@ class GraphCollector:
     def set_state(self, state: Any) -> None:
         pass
 
-    def _play(self) -> tuple[trajectory.Trajectory, tf.Tensor]:
-        count, steps, actions = tf.function(self._fill, jit_compile=True, autograph=False)()
+    def _play(self, limit: tf.Tensor) -> tuple[trajectory.Trajectory, tf.Tensor]:
+        count, steps, actions = tf.function(self._fill, jit_compile=True, autograph=False)(limit)
         steps = tf.nest.map_structure(lambda x: x[None, : count + 1], steps)
         totals = tf.concat(list(self.trackable.bsuite_info().values()), 0)
         return _trajectory(steps, actions[None, :count]), totals
 
-    def _fill(self) -> tuple[tf.Tensor, ts.TimeStep, tf.Tensor]:
+    def _fill(self, limit: tf.Tensor) -> tuple[tf.Tensor, ts.TimeStep, tf.Tensor]:
         """Plays into arrays of a fixed length, and says how much of them it used."""
         environment = self.trackable
 
@@ -96,7 +105,8 @@ class GraphCollector:
             return tf.nest.map_structure(lambda a, x: a.write(index, x[0]), arrays, values)
 
         def empty(spec: tf.TensorSpec) -> tf.TensorArray:
-            return tf.TensorArray(spec.dtype, self._limit + 1, element_shape=spec.shape)
+            # Room for the time step before the first action, and the one after a boundary frame.
+            return tf.TensorArray(spec.dtype, self._longest + 2, element_shape=spec.shape)
 
         def play_one(count: tf.Tensor, _: Any, step: ts.TimeStep, steps: Any, actions: Any) -> Any:
             action = self._policy.action(step).action
@@ -112,7 +122,7 @@ class GraphCollector:
         first = environment.current_time_step()
         steps = record(tf.nest.map_structure(empty, environment.time_step_spec()), 0, first)
         count, _, _, steps, actions = tf.while_loop(
-            lambda count, over, *_: (count < self._limit) & ~over[0],
+            lambda count, over, step, *_: ((count < limit) | step.is_last()[0]) & ~over[0],
             play_one,
             (0, tf.constant([False]), first, steps, empty(environment.action_spec())),
         )
@@ -126,7 +136,7 @@ class PythonCollector:
         self.trackable = tf.Module()
         self._environment = environment
         self._totals = getattr(environment, "bsuite_info", dict)
-        self._limit = _chunk_length(policy)
+        self._longest = _chunk_length(policy)
         spec = policy.time_step_spec
 
         # Converting an argument costs more than a small network, so the reward and the
@@ -143,10 +153,11 @@ class PythonCollector:
         )
         environment.reset()
 
-    def collect(self) -> tuple[trajectory.Trajectory, dict[str, float]]:
+    def collect(self, limit: int | None = None) -> tuple[trajectory.Trajectory, dict[str, float]]:
+        limit = _within(self._longest, limit)
         steps = [self._environment.current_time_step()]
         actions: list[np.ndarray] = []
-        while len(actions) < self._limit:
+        while len(actions) < limit or steps[-1].step_type == ts.StepType.LAST:
             step = steps[-1]
             leaves = [step.step_type, *tf.nest.flatten(step.observation)]
             actions.append(self._act(*map(tf.constant, leaves)).numpy())

@@ -19,11 +19,12 @@ class RunConfig:
       agent: A name from `tfp-dprl list`, such as "dp-dqn".
       environment: A name that `environments.load` takes, such as "deep_sea/5".
       seed: For the agent and the environment, from 0 to 2**32 - 1.
-      episodes: The most to play. By default bsuite's budget, or 1,000 for `gym:`.
+      episodes: The most to play. Without it or `steps`, bsuite's budget, or 1,000 for `gym:`.
       until_solved: Stop once Deep Sea is solved, by our criterion and by bsuite's.
       preset: "paper" starts from the published settings instead of the defaults.
       settings: Values for fields of the agent's settings, or plain arguments of its constructor.
       reference_env: Run bsuite's own code even where there is an in-graph port.
+      steps: The most environment steps to play. The run stops there, in mid-episode if need be.
     """
 
     agent: str
@@ -35,19 +36,21 @@ class RunConfig:
     preset: str | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     reference_env: bool = False
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         if type(self.seed) is not int or not 0 <= self.seed < 2**32:
             raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, got {self.seed!r}.")
-        if self.episodes is not None and (type(self.episodes) is not int or self.episodes < 1):
-            raise ValueError(f"episodes must be a whole number from 1 up, got {self.episodes!r}.")
+        for name, limit in [("episodes", self.episodes), ("steps", self.steps)]:
+            if limit is not None and (type(limit) is not int or limit < 1):
+                raise ValueError(f"{name} must be a whole number from 1 up, got {limit!r}.")
         values = agent_table.resolve(self.agent, self.preset, self.settings)
         object.__setattr__(self, "settings", {key: values[key] for key in sorted(self.settings)})
         task = names.parse(self.environment, self.seed)
         if self.until_solved and task.family not in deep_sea.FAMILIES:
             raise ValueError(
                 f"Only Deep Sea has a criterion for being solved, and {self.environment} has "
-                "none. Leave out --until-solved and give --episodes."
+                "none. Leave out --until-solved and give --episodes or --steps."
             )
 
 
@@ -58,7 +61,8 @@ def describe(config: RunConfig) -> dict[str, Any]:
         "agent": config.agent,
         "environment": config.environment,
         "seed": config.seed,
-        "episodes": config.episodes or task.episodes,
+        "episodes": config.episodes or (None if config.steps else task.episodes),
+        "steps": config.steps,
         "until_solved": config.until_solved,
         "preset": config.preset,
         "set": config.settings,

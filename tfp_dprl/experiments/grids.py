@@ -23,6 +23,7 @@ def grid(
     until_solved: bool = False,
     preset: str | None = None,
     reference_env: bool = False,
+    steps: int | None = None,
 ) -> list[RunConfig]:
     """Every combination, at most 100,000, with the seed changing slowest.
 
@@ -31,7 +32,7 @@ def grid(
       environments: Names of environments. "deep_sea/0-4" and "deep_sea/all" stand for several.
       seeds: Integers.
       settings: The values to try for each setting. An agent that lacks one runs without it.
-      episodes: As in `RunConfig`, like `preset` and `reference_env`.
+      episodes: As in `RunConfig`, like `steps`, `preset` and `reference_env`.
       until_solved: Applies to the Deep Sea runs among them.
     """
     settings = settings or {}
@@ -72,6 +73,7 @@ def grid(
             preset=preset,
             settings=dict(zip(option, values, strict=True)),
             reference_env=reference_env,
+            steps=steps,
         )
         for seed in seeds
         for name, family in families.items()

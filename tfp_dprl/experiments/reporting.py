@@ -34,10 +34,11 @@ def report(
     found, notes = results.find(pathlib.Path(folder))
     target = pathlib.Path(folder, "report") if out is None else pathlib.Path(out)
     page = _claim(target)
-    runs, scored = run_table(found), _score_table(found)
+    played = results.with_episodes(found)
+    runs, scored = run_table(found), _score_table(played)
     files.write(target / "runs.csv", runs.to_csv(index=False).encode())
     files.write(target / "scores.csv", scored.to_csv(index=False).encode())
-    _write_bsuite_logs(found, target / _BSUITE)
+    _write_bsuite_logs(played, target / _BSUITE)
 
     text = [_HEADING, overview(found), _READING_THE_TABLE]
     if any(result.family in deep_sea.FAMILIES for result in found):
@@ -48,7 +49,7 @@ def report(
         text += ["## Left out", "\n".join(f"- {_code(note)}" for note in notes)]
     text.append("## Figures")
     (target / _FIGURES).mkdir()
-    for name, figure in figures.for_report(found):
+    for name, figure in figures.for_report(played):
         path = f"{_FIGURES}/{config.file_name(name)}.png"
         figures.save(figure, target / path)
         text.append(f"![{name.split()[0]}]({urllib.parse.quote(path)})")
@@ -94,8 +95,9 @@ def run_table(found: Sequence[Result]) -> pd.DataFrame:
             "episodes": len(result.episodes),
             "recent_return": _recent(result, "return"),
             "recent_steps": _recent(result, "steps"),
-            "seconds": round(result.episodes["seconds"].sum(), 3),
+            "seconds": round(result.seconds, 3),
             **{name: result.summary.get(name) for name in deep_sea.MILESTONES},
+            "total_steps": result.steps,
         }
         for result in found
     )
@@ -108,14 +110,15 @@ def overview(found: Sequence[Result]) -> str:
     for (environment, agent), runs in group_by(found, lambda r: (r.environment, r.agent)).items():
         lengths = sorted({len(run.episodes) for run in runs})
         unfinished = sum(run.summary["status"] != "finished" for run in runs)
+        played = results.with_episodes(runs)
         row = {
             "environment": _code(environment),
             "agent": _code(agent),
             "seeds": f"{len(runs)}" + (f" ({unfinished} unfinished)" if unfinished else ""),
             "episodes": f"{lengths[0]}" + (f"-{lengths[-1]}" if len(lengths) > 1 else ""),
-            "return": _mean_and_error([_recent(run, "return") for run in runs]),
-            "steps": _mean_and_error([_recent(run, "steps") for run in runs]),
-            "seconds": f"{statistics.mean(run.episodes['seconds'].sum() for run in runs):.1f}",
+            "return": _mean_and_error([_recent(run, "return") for run in played]),
+            "steps": _mean_and_error([_recent(run, "steps") for run in played]),
+            "seconds": f"{statistics.mean(run.seconds for run in runs):.1f}",
         }
         if runs[0].family in deep_sea.FAMILIES:
             solved = [run.summary["solved_episode"] or math.inf for run in runs]
@@ -168,6 +171,8 @@ def _write_bsuite_logs(found: Sequence[Result], root: pathlib.Path) -> None:
 
 
 def _mean_and_error(values: Sequence[float]) -> str:
+    if not values:
+        return "no episode ended"
     error = pd.Series(values).sem()
     return f"{statistics.fmean(values):.4g}" + (f" +- {error:.2g}" if error > 0 else "")
 

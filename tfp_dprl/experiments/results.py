@@ -14,7 +14,10 @@ from tfp_dprl.experiments import config, episode_log, folders
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """One run. `bsuite` is the table of bsuite.csv, or None outside bsuite."""
+    """One run. `bsuite` is the table of bsuite.csv, or None outside bsuite.
+
+    The tables have no rows if the run stopped within its first episode.
+    """
 
     folder: pathlib.Path
     summary: dict[str, Any]
@@ -34,12 +37,24 @@ class Result:
         return config.environment_label(self.config)
 
     @property
+    def steps(self) -> int:
+        return int(self._total("steps"))
+
+    @property
+    def seconds(self) -> float:
+        return self._total("seconds")
+
+    @property
     def family(self) -> str:
         return self.config["environment_family"]
 
     @property
     def arguments(self) -> dict[str, Any]:
         return self.config["environment_arguments"]
+
+    def _total(self, column: str) -> float:
+        # The table lacks an unfinished episode, and the summary lags while the run is going.
+        return float(max(self.episodes[column].sum(), self.summary.get(column, 0)))
 
 
 def find(root: pathlib.Path) -> tuple[list[Result], list[str]]:
@@ -57,7 +72,7 @@ def find(root: pathlib.Path) -> tuple[list[Result], list[str]]:
         key = (result.environment, result.agent, result.config["seed"])
         if key in results:
             # The same run twice would pass for two seeds and shrink the standard errors.
-            result, shorter = sorted([results[key], result], key=lambda r: -len(r.episodes))
+            result, shorter = sorted([results[key], result], key=lambda r: -r.steps)
             notes.append(f"{shorter.folder} is left out: it repeats {result.folder}.")
         results[key] = result
     if not results:
@@ -65,6 +80,11 @@ def find(root: pathlib.Path) -> tuple[list[Result], list[str]]:
             " ".join([f"There is no run with a finished episode in or below {root}.", *notes[:3]])
         )
     return [results[key] for key in sorted(results, key=_natural_order)], notes
+
+
+def with_episodes(results: Iterable[Result]) -> list[Result]:
+    """Those that have a curve and a score."""
+    return [result for result in results if len(result.episodes)]
 
 
 def group_by(results: Iterable[Result], key: Callable[[Result], Any]) -> dict[Any, list[Result]]:
@@ -81,6 +101,9 @@ def _read(folder: pathlib.Path) -> Result:
     bsuite = None
     if summary["config"]["environment_family"] != "gym":
         bsuite = _table(folder / episode_log.BSUITE, ["episode", "total_return"])
+    is_in_first_episode = summary["episodes"] == 0 and summary.get("steps", 0) > 0
+    if not is_in_first_episode and (episodes.empty or (bsuite is not None and bsuite.empty)):
+        raise ValueError("it has not finished an episode.")
     return Result(folder, summary, episodes, bsuite)
 
 
@@ -89,8 +112,6 @@ def _table(path: pathlib.Path, columns: list[str]) -> pd.DataFrame:
     table = pd.read_csv(io.BytesIO(path.read_bytes().rpartition(b"\n")[0]), dtype=float)
     if not set(columns) <= set(table.columns):
         raise ValueError(f"{path.name} lacks one of the columns {', '.join(columns)}.")
-    if table.empty:
-        raise ValueError("it has not finished an episode.")
     return table.astype({key: int for key in ("episode", "steps", "episode_len") if key in table})
 
 

@@ -22,6 +22,7 @@ from tfp_dprl.experiments.episode_log import EpisodeLog
 from tfp_dprl.experiments.training import Training
 
 RECENT_EPISODES = 100
+_LIMITS = ("episodes", "steps")
 
 
 def run(
@@ -43,7 +44,8 @@ def run(
       config: What to run.
       out: A folder that is missing or empty, unless `resume`.
       resume: Continue the run in `out` exactly, or start it if there is none. `config` must be
-        that run's, but for `episodes` and `until_solved`; without either, it keeps its own.
+        that run's, but for `episodes`, `steps` and `until_solved`. With neither `episodes` nor
+        `steps`, it keeps its own length.
       tensorboard: Write summaries to `out/tensorboard`.
       checkpoint_seconds: The time between checkpoints.
       progress: Show a progress bar on standard error.
@@ -79,16 +81,17 @@ def run(
 def is_complete(description: dict[str, Any], outcome: dict[str, Any]) -> bool:
     """Whether a run with this summary has done all that `description` asks."""
     is_solved = all(outcome.get(name) for name in deep_sea.MILESTONES)
-    is_over = outcome["episodes"] >= description["episodes"]
+    is_over = any(outcome[unit] >= (description[unit] or math.inf) for unit in _LIMITS)
     return is_over or (description["until_solved"] and is_solved)
 
 
 def continued(config: RunConfig, wanted: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
     """The run keeps the settings it began with, even if a later version has other defaults."""
     settings = {key: stored["settings"].get(key, v) for key, v in wanted["settings"].items()}
-    if config.episodes is None:
-        until_solved = config.until_solved or stored["until_solved"]
-        wanted = wanted | {"episodes": stored["episodes"], "until_solved": until_solved}
+    if config.episodes is None and config.steps is None:
+        # The folders of 0.1.0 have no "steps".
+        limits = {unit: stored.get(unit) for unit in _LIMITS}
+        wanted = wanted | limits | {"until_solved": config.until_solved or stored["until_solved"]}
     return wanted | {"settings": settings}
 
 
@@ -109,6 +112,7 @@ class _Session:
             saved = checkpoints.restore(folder, training.variables)
             training.set_state(saved["training"])
             self._rows = saved["rows"]
+        self._logged_steps = sum(row["steps"] for row in self._rows)
         self._saved_at = len(self._rows) if checkpoints.exists(folder) else None
         self._milestones = deep_sea.Milestones(description)
         for row in self._rows:
@@ -118,20 +122,23 @@ class _Session:
 
     def play(self, stop: threading.Event, checkpoint_seconds: float, progress: bool) -> None:
         due = time.monotonic() + checkpoint_seconds
+        budget = self._description["steps"]
+        unit = "steps" if budget else "episodes"
         with tqdm.tqdm(
-            total=max(self._description["episodes"], len(self._rows)),
-            initial=len(self._rows),
-            unit=" episodes",
+            total=max(self._description[unit], self._played()[unit]),
+            initial=self._played()[unit],
+            unit=f" {unit}",
             disable=not progress,
             dynamic_ncols=True,
             mininterval=0.5,
             leave=False,
         ) as bar:
             while not self._is_complete() and not stop.is_set():
-                if row := self._training.advance():
+                before = self._played()
+                if row := self._training.advance(budget - before["steps"] if budget else None):
                     self._record(row)
                     bar.set_postfix_str(f"return {row['return']:.3g}", refresh=False)
-                    bar.update()
+                bar.update(self._played()[unit] - before[unit])
                 if time.monotonic() >= due:
                     self._save()
                     due = time.monotonic() + checkpoint_seconds
@@ -150,15 +157,19 @@ class _Session:
 
     def _record(self, row: dict[str, Any]) -> None:
         self._rows.append(row)
+        self._logged_steps += row["steps"]
         self._log.add(row)
         self._milestones.add(row["totals"])
         if tf.summary.should_record_summaries():
             for name in ("return", "steps"):
                 tf.summary.scalar(f"Episode/{name}", row[name], step=len(self._rows))
 
+    def _played(self) -> dict[str, int]:
+        steps = self._logged_steps + self._training.episode["steps"]
+        return {"episodes": len(self._rows), "steps": steps}
+
     def _is_complete(self) -> bool:
-        outcome = {"episodes": len(self._rows), **self._milestones.reached}
-        return is_complete(self._description, outcome)
+        return is_complete(self._description, {**self._played(), **self._milestones.reached})
 
     def _save(self) -> None:
         data = {"training": self._training.get_state(), "rows": self._rows}
@@ -168,13 +179,14 @@ class _Session:
 
     def _summary(self, status: str) -> dict[str, Any]:
         recent = [row["return"] for row in self._rows[-RECENT_EPISODES:]]
+        unfinished = self._training.episode
         return {
             "format_version": folders.FORMAT_VERSION,
             "status": status,
-            "episodes": len(self._rows),
-            "steps": sum(row["steps"] for row in self._rows),
-            "seconds": round(sum(row["seconds"] for row in self._rows), 3),
+            **self._played(),
+            "seconds": round(sum(row["seconds"] for row in [*self._rows, unfinished]), 3),
             "recent_return": sum(recent) / len(recent) if recent else None,
+            "unfinished_return": unfinished["return"] if unfinished["steps"] else None,
             **self._milestones.reached,
             "checkpoint_episode": self._saved_at,
             "config": self._description,

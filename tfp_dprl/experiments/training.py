@@ -23,6 +23,7 @@ class Training(contextlib.AbstractContextManager["Training"]):
       variables: With `get_state()`, all that is needed to continue exactly.
       totals: The names of bsuite's running totals; None outside bsuite.
       visits: On Deep Sea, how often each cell was seen.
+      episode: The `steps`, `return` and `seconds` so far of the episode under way.
     """
 
     def __init__(self, description: Mapping[str, Any], *, summaries: bool) -> None:
@@ -46,39 +47,47 @@ class Training(contextlib.AbstractContextManager["Training"]):
         )
         is_deep_sea = family in deep_sea.FAMILIES
         self.visits = np.zeros(specs[0].observation.shape, np.int64) if is_deep_sea else None
-        self._episode = _new_episode()
+        self.episode = _new_episode()
+        self._period = getattr(getattr(self.agent, "settings", None), "refit_period", None)
 
     def __exit__(self, *exception: Any) -> None:
         self._close()
 
-    def advance(self) -> dict[str, Any] | None:
-        """Collects a chunk and trains on it. Returns the episode's row if it has ended."""
+    def advance(self, limit: int | None = None) -> dict[str, Any] | None:
+        """Collects at most `limit` steps and trains on them. Returns the row of an ended episode.
+
+        An agent with a `refit_period` gets its experience whenever the episode's length reaches
+        a multiple of it.
+        """
         start = time.perf_counter()
-        chunk, totals = self._collector.collect()
+        if self._period:
+            until_refit = self._period - self.episode["steps"] % self._period
+            limit = until_refit if limit is None else min(limit, until_refit)
+        chunk, totals = self._collector.collect(limit)
         self.agent.train(chunk)
         acted = chunk.step_type.numpy()[0] != ts.StepType.LAST
         if self.visits is not None:
             # The boundary frame's picture is blank.
             self.visits += chunk.observation.numpy()[0].sum(0).astype(np.int64)
-        episode = self._episode
+        episode = self.episode
         episode["steps"] += int(acted.sum())
         episode["return"] += float(chunk.reward.numpy().sum(dtype=np.float64))
         episode["seconds"] += time.perf_counter() - start
         if acted[-1]:
             return None
-        self._episode = _new_episode()
+        self.episode = _new_episode()
         return episode | {"totals": totals}
 
     def get_state(self) -> dict[str, Any]:
         return {
             "environment": self._collector.get_state(),
-            "episode": self._episode,
+            "episode": self.episode,
             "visits": None if self.visits is None else self.visits.tolist(),
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self._collector.set_state(state["environment"])
-        self._episode = state["episode"]
+        self.episode = state["episode"]
         self.visits = None if state["visits"] is None else np.array(state["visits"], np.int64)
 
 
