@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 PYTEST := TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 \
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: setup demo test test-slow test-install lint api benchmark
+.PHONY: setup demo test test-slow test-install lint api suite benchmark
 
 setup: $(READY)
 
@@ -34,7 +34,16 @@ test-install: $(READY)
 api: $(READY)
 	$(BIN)/python docs/make_api.py
 
-benchmark: $(READY) .venv-peers/.ready
+# SUITE takes the script's options: make suite SUITE="--agents dqn --rows taxi"
+suite: $(READY)-benchmarks
+	$(BIN)/python benchmarks/suite.py $(SUITE)
+
+# Apart from the rest, since Box2D has no wheel for some platforms.
+$(READY)-benchmarks: $(READY)
+	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
+	touch $@
+
+benchmark: $(READY)-benchmarks .venv-peers/.ready
 	$(BIN)/python benchmarks/speed.py
 
 .venv-peers/.ready: benchmarks/peers.txt

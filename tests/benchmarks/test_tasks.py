@@ -1,0 +1,125 @@
+import gymnasium
+import numpy as np
+import pytest
+import tasks
+from bsuite.environments import deep_sea
+from sklearn.datasets import load_digits
+
+
+def returns(environment, policy, episodes):
+    totals = np.zeros(episodes)
+    for episode in range(episodes):
+        observation, over = environment.reset(seed=episode)[0], False
+        while not over:
+            observation, reward, terminated, truncated, _ = environment.step(policy(observation))
+            totals[episode] += reward
+            over = terminated or truncated
+    return totals
+
+
+def test_sea_is_bsuites_deep_sea():
+    ours, rng, goals = tasks.Sea(size=5), np.random.default_rng(0), 0
+    theirs = deep_sea.DeepSea(5, randomize_actions=False, seed=0)  # Action 1 leads right.
+    for _ in range(40):
+        observation, step = ours.reset()[0], theirs.reset()
+        while not step.last():
+            np.testing.assert_array_equal(observation, step.observation.ravel())
+            right, key = rng.random() < 0.8, ours.right[ours.row, ours.column]
+            observation, reward, over, _, _ = ours.step(key if right else 1 - key)
+            step = theirs.step(int(right))
+            assert (reward, over) == (pytest.approx(step.reward), step.last())
+        goals += reward > 0.5
+    assert 0 < goals < 40
+
+
+@pytest.mark.parametrize(
+    ("view", "width"),
+    [("half", 16), ("noisy", 16), ("sensor", 17), ("twohot", 9), ("dense", 32)],
+)
+def test_a_view_changes_only_the_observation(view, width):
+    plain, other = (gymnasium.make("tasks:Sea-v0", size=4, view=v) for v in ("onehot", view))
+    for actions in np.ndindex(2, 2, 2, 2):
+        plain.reset(seed=0), other.reset(seed=0)
+        for action in actions:
+            (picture, *expected), (shown, *actual) = plain.step(action), other.step(action)
+            assert actual == expected
+            assert shown.shape == (width,)
+            assert not picture.any() or not np.array_equal(shown, picture)
+
+
+def test_an_unknown_view_is_refused():
+    with pytest.raises(ValueError, match="Choose one of onehot"):
+        tasks.Sea(view="hot")
+
+
+def test_inventorys_value_on_a_last_day_by_hand():
+    # 14 items meet nearly all of a demand of 4: 4 * 4 for sales, and 0.3 * 10 for what is left.
+    assert tasks.inventory_value(0) == pytest.approx(13, abs=1e-3)
+
+
+def test_inventorys_value_is_above_a_base_stock_rules():
+    environment, values = tasks.Inventory(), []
+    for seed in range(10):
+        observation, value = environment.reset(seed=seed)[0], 0.0
+        for day in range(700):  # Past the truncation, as an agent's values go.
+            missing = 22 - observation["stock"][0] - observation["pipeline"].sum()
+            observation, reward, *_ = environment.step(np.clip(round(missing / 4), 0, 5))
+            value += 0.99**day * reward
+        values.append(value)
+    assert 0.75 < np.mean(values) / tasks.inventory_value() < 1
+
+
+def test_inventorys_value_is_over_an_infinite_horizon():
+    # Far from the end, a week adds a constant; a discounted value is nearly that over 1 - gamma.
+    daily = (tasks.inventory_value(1, days=77) - tasks.inventory_value(1, days=70)) / 7
+    assert tasks.inventory_value(0.99) == pytest.approx(100 * daily, rel=0.05)
+    with pytest.raises(ValueError, match="with days="):
+        tasks.inventory_value(1)
+
+
+def test_inventory_pays_what_value_iteration_says():
+    # No order arrives within two days, so over two days the best policy orders nothing.
+    environment = gymnasium.wrappers.TimeLimit(tasks.Inventory(), 2)
+    totals = returns(environment, lambda observation: 0, 2000)
+    error = totals.std() / np.sqrt(len(totals))
+    assert abs(totals.mean() - tasks.inventory_value(1, days=2)) < 4 * error
+
+
+def test_inventory_ignores_a_forbidden_order_and_ends_by_truncation():
+    environment, forbidden = tasks.Inventory(), 0
+    observation = environment.reset(seed=0)[0]
+    for day in range(1, 29):
+        is_allowed = observation["action_mask"][5]
+        observation, _, terminated, truncated, _ = environment.step(5)
+        forbidden += not is_allowed
+        assert observation["pipeline"][1] == 20 * is_allowed
+        assert observation["stock"] + observation["pipeline"].sum() <= 48
+        assert (terminated, truncated) == (False, day == 28)
+    assert forbidden
+
+
+def test_reach_gives_a_straight_walk_its_best_return():
+    def walk(observation):
+        return 1 - int(np.sign(observation[0]) * (abs(observation[0]) > 0.1))
+
+    # From a uniform start, 0, 1, 2 or 3 steps go unpaid with chances 0.4, 0.2, 0.2 and 0.2.
+    totals = returns(tasks.Reach(), walk, 300)
+    assert abs(totals.mean() - 18.8) < 4 * totals.std() / np.sqrt(len(totals))
+
+
+@pytest.mark.parametrize(("argument", "part"), [("bad_observation_at", 0), ("bad_reward_at", 1)])
+def test_reach_has_one_outlier(argument, part):
+    environment, seen = tasks.Reach(**{argument: 25}), []
+    for episode in range(3):
+        environment.reset(seed=episode)
+        seen += [np.hstack(environment.step(1)[:2]) for _ in range(20)]
+    assert np.argwhere(np.array(seen) == 1e6).tolist() == [[24, part]]
+
+
+def test_digits_shows_each_image_once_and_pays_for_its_label():
+    images, labels = load_digits(return_X_y=True)
+    unseen = {tuple(image): label for image, label in zip(images, labels, strict=True)}
+    environment = tasks.Digits(divide_by=16)
+    assert returns(environment, lambda x: unseen.pop(tuple(16 * x)), len(labels)).all()
+    assert not unseen
+    assert returns(environment, lambda x: 3, len(labels)).sum() == np.sum(labels == 3)
