@@ -1,0 +1,78 @@
+"""Runs Stable-Baselines3's DQN on LunarLander, on one thread.
+
+The settings are the tuned ones of RL Baselines3 Zoo (Antonin Raffin and others, MIT licence):
+`hyperparams/dqn.yml` in https://github.com/DLR-RM/rl-baselines3-zoo.
+
+It needs the peers' environment, and writes `episodes.csv` and `summary.json` as our runs do.
+"""
+
+import argparse
+import json
+import pathlib
+import time
+from typing import Any, TextIO
+
+import stable_baselines3
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+TUNED_STEPS = 100_000
+TUNED = {
+    "learning_rate": 6.3e-4,
+    "batch_size": 128,
+    "buffer_size": 50_000,
+    "learning_starts": 0,
+    "gamma": 0.99,
+    "target_update_interval": 250,
+    "train_freq": 4,
+    "gradient_steps": -1,
+    "exploration_fraction": 0.12,
+    "exploration_final_eps": 0.1,
+    "policy_kwargs": {"net_arch": [256, 256]},
+}
+
+
+class EpisodeLog(BaseCallback):
+    """Writes a line for each episode, and stops after `steps`.
+
+    Stopping here, and not through `learn`, keeps the tuned schedule of exploration.
+    """
+
+    def __init__(self, file: TextIO, steps: int) -> None:
+        super().__init__()
+        self._file, self._steps = file, steps
+        self._episodes, self._start = 0, time.perf_counter()
+        print("episode,steps,return,seconds", file=file)
+
+    def _on_step(self) -> bool:
+        episode: Any = self.locals["infos"][0].get("episode")
+        if episode:
+            self._episodes, now = self._episodes + 1, time.perf_counter()
+            line = self._episodes, episode["l"], episode["r"], now - self._start
+            print(*line, sep=",", file=self._file)
+            self._start = now
+        return self.num_timesteps < self._steps
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("seed", "steps"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--out", type=pathlib.Path, required=True)
+    options = parser.parse_args()
+    if not 1 <= options.steps <= TUNED_STEPS:
+        parser.error(f"--steps must be from 1 to {TUNED_STEPS:,}, the length it was tuned for")
+
+    torch.set_num_threads(1)
+    torch.set_num_interop_threads(1)
+    agent = stable_baselines3.DQN(
+        "MlpPolicy", "LunarLander-v3", seed=options.seed, device="cpu", **TUNED
+    )
+    options.out.mkdir()
+    with open(options.out / "episodes.csv", "w", buffering=1) as log:
+        agent.learn(TUNED_STEPS, callback=EpisodeLog(log, options.steps))
+    (options.out / "summary.json").write_text(json.dumps({"steps": agent.num_timesteps}))
+
+
+if __name__ == "__main__":
+    main()
