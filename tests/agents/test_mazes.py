@@ -7,8 +7,8 @@ import tensorflow as tf
 from tests.support import FIRST, MID, episode, episode_loop, specs, step_of
 from tfp_dprl import environments
 from tfp_dprl.agents import DpDqnAgent, SmcDqnAgent
-from tfp_dprl.policies.trail import Trail
-from tfp_dprl.rl.mazes import MazeDetector
+from tfp_dprl.agents._smc.trail import Trail
+from tfp_dprl.agents._smc.mazes import MazeDetector
 from tfp_dprl.rl.transitions import Transition
 
 WALL = (1, 0, 1, 1)  # State, reward, discount, next state.

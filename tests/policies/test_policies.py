@@ -8,7 +8,7 @@ import tensorflow as tf
 from tests.support import FIRST, LAST, MID, specs, step_of
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import Transition
-from tfp_dprl.rl.q_function import QFunction
+from tfp_dprl.agents._smc.q_function import QFunction
 
 
 def parts(biases, splitter=None, **kwargs):

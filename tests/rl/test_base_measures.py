@@ -8,7 +8,7 @@ from tf_agents.specs import tensor_spec
 from tfp_dprl import rl
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.base_measures import BaseMeasure
-from tfp_dprl.rl.q_function import QFunction
+from tfp_dprl.agents._smc.q_function import QFunction
 
 tfd = tfp.distributions
 SEED = tf.constant([1, 2])

@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 import tensorflow as tf
 
-from tfp_dprl.rl.likelihoods import mixture_log_likelihood, own_log_likelihood
+from tfp_dprl.agents._smc.likelihoods import mixture_log_likelihood, own_log_likelihood
 
 
 @pytest.mark.parametrize("jit", [False, True])

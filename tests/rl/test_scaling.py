@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tests.support import episode, in_a_row
 from tfp_dprl.rl.frames import Frames
-from tfp_dprl.rl.scaling import ReturnScale
+from tfp_dprl.agents._smc.scaling import ReturnScale
 
 
 def scale_after(episodes, gamma=0.5, cuts=()):

@@ -1,18 +1,33 @@
-"""Gradient descent on squared TD errors, for the agents that fit by optimisation."""
+"""Gradient descent on squared TD errors, for the posteriors that fit by optimisation."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfp_dprl.agents._loops import repeat, when
+from tfp_dprl.rl import inputs, targets
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import require
-from tfp_dprl.rl.q_function import QFunction
+from tfp_dprl.rl._loops import repeat
+from tfp_dprl.rl.local_prior import ValuesWithLocalPrior
+from tfp_dprl.rl.values import Member, ValueModel
 
-STEPS_PER_CALL = 4
+STEPS_PER_CALL = 8  # Enough to hide the cost of a call, and few enough to hold their minibatches.
 
-# A fit looks at a random part of a larger store, which keeps its cost flat.
-ROWS_PER_FIT = 16_384
+# The network's unit is this many deviations of its targets, so the steps of an optimizer stay
+# small beside the differences that matter. It and the offset move this share of the way a fit.
+_UNIT_IN_DEVIATIONS = 3.0
+_UNIT_RATE = 0.1
+_SMALLEST_UNIT = 0.25  # Of the largest value that a single target may bring in.
+
+
+class TargetRule(NamedTuple):
+    """How targets are made; see the agents' `Settings`."""
+
+    gamma: float
+    period: int
+    rate: float
+    gap: float
 
 
 def draw_by_weight(weights: tf.Tensor, shape: list[Any], seed: tf.Tensor) -> tf.Tensor:
@@ -27,95 +42,143 @@ def draw_by_weight(weights: tf.Tensor, shape: list[Any], seed: tf.Tensor) -> tf.
 
 
 class TdDescent(tf.Module):
-    """Parameters, their slowly refreshed target copy, and an optimizer.
+    """Networks in training, their lagged copies, their unit, and an optimizer.
 
     Args:
-      q: The Q-function.
-      initial: `[members, trained parameters]`.
+      model: The value model.
+      initial: `[members, the network's parameters]`.
       optimizer: The user's, or None for Adam.
       learning_rate: Of that Adam.
-      gamma: The discount factor.
-      target_period: Steps between refreshes of the targets.
-      fixed: Parameters that follow the trained ones in the Q-function's, and never change.
+      rule: How targets are made.
+      unit: The value that an output of 1 stands for at first.
+
+    Attributes:
+      limits: The range to which the next state's value is clipped.
     """
 
     def __init__(
         self,
-        q: QFunction,
+        model: ValueModel,
         initial: tf.Tensor,
         optimizer: Any,
         *,
         learning_rate: float,
-        gamma: float,
-        target_period: int,
-        fixed: tf.Tensor | None = None,
+        rule: TargetRule,
+        unit: float,
     ) -> None:
         super().__init__()
-        self._q, self._gamma = q, gamma
+        self.model, self._rule = model, rule
 
         # One variable per tensor: cutting and joining a flat one took a third of each step.
-        def cut(flat: tf.Tensor, trainable: bool) -> list[tf.Variable]:
-            return [tf.Variable(part, trainable=trainable) for part in q.network.unflatten(flat)]
+        def cut(trainable: bool) -> list[tf.Variable]:
+            return [tf.Variable(x, trainable=trainable) for x in model.network.unflatten(initial)]
 
-        self._fixed = [] if fixed is None else cut(fixed, False)
-        self._target_period = target_period
-        self._parameters, self._target = cut(initial, True), cut(initial, False)
-        self._target_age = tf.Variable(0, trainable=False)
+        self.current, self.lagged = cut(True), cut(False)
+        self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.offset, self.unit = (tf.Variable(float(x), trainable=False) for x in (0, unit))
+        self.limits = tf.Variable([-math.inf, math.inf], trainable=False)
+        self.target_moments = tf.Variable([0.0, 0.0], trainable=False)
         if optimizer is not None and not hasattr(optimizer, "apply_gradients"):
             raise ValueError(f"optimizer must be a Keras or tf.compat.v1 one, got {optimizer!r}.")
-        self._optimizer = optimizer or tf.compat.v1.train.AdamOptimizer(learning_rate)
+        self.optimizer = optimizer or tf.compat.v1.train.AdamOptimizer(learning_rate)
         # Makes the optimizer's variables now: a graph loop cannot, and a checkpoint needs them.
-        self._optimizer.apply_gradients([(tf.zeros_like(v), v) for v in self._parameters])
+        self.optimizer.apply_gradients([(tf.zeros_like(v), v) for v in self.current])
         # XLA's batched matrix products are slower than TensorFlow's own.
-        uses_xla = q.suits_xla and optimizer is None and initial.shape[0] == 1
+        uses_xla = model.suits_xla and optimizer is None and initial.shape[0] == 1
         self._compiled = tf.function(self._steps, autograph=False, jit_compile=uses_xla)
 
-    def parameters(self) -> tf.Tensor:
-        """The Q-function's parameters, refused if they have diverged."""
-        flat = tf.concat([tr.flat_rows(v) for v in (*self._parameters, *self._fixed)], 1)
+    def members(self, drawn: tf.Tensor) -> tf.Tensor:
+        """The networks as they stand, with `drawn`, as members. Refused if they have diverged."""
+        trained = tf.concat([tr.flat_rows(v) for v in self.current], 1)
+        ones = tf.ones([trained.shape[0], 1])
         with require(
-            tf.math.is_finite(tf.reduce_sum(flat)),
+            tf.math.is_finite(tf.reduce_sum(trained)),
             "The Q-network diverged. Lower the learning rate, or keep normalize=True.",
         ):
-            return tf.identity(flat)
+            header = (x * ones for x in (self.offset, self.unit, self._rule.gap))
+            return Member(*header, trained, drawn).flat()
 
-    def step(self, batch: tr.Transition, weights: tf.Tensor) -> None:
+    def adapt_unit(self, largest: tf.Tensor) -> None:
+        """Follows the mean and spread of the targets, and keeps the values as they are.
+
+        That is PopArt (van Hasselt et al., 2016). `largest` is the size of a reward or prior value.
+        """
+        if not self.model.is_affine:  # Its values cannot be kept, so nothing may depend on them.
+            self.unit.assign(largest)
+            return
+        mean, deviation = tf.unstack(self.target_moments)
+        wanted = tf.maximum(_UNIT_IN_DEVIATIONS * deviation, _SMALLEST_UNIT * largest)
+        is_first = self.steps == 0
+        rate = tf.where(is_first | (wanted > 2 * self.unit), 1.0, _UNIT_RATE)
+        factor = (self.unit / wanted) ** rate
+        shift = tf.where(is_first, 0.0, _UNIT_RATE * (mean - self.offset))
+        unit = self.unit.assign(self.unit / factor)
+        self.offset.assign_add(shift)
+        factor = tf.where(is_first, 1.0, factor)
+        for *_, weights, bias in (self.current, self.lagged):
+            weights.assign(factor * weights)
+            bias.assign(factor * bias - shift / unit)
+
+    def step(self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor) -> None:
         """Makes one step per minibatch.
 
         Args:
           batch: `steps * size` transitions, one minibatch after another.
           weights: `[steps, members or 1, size]`, by which squared errors are summed.
+          drawn: The members' parameters that are not trained.
         """
+        self._compiled(batch, weights, drawn)
 
-        def refresh() -> None:
-            for target, source in zip(self._target, self._parameters, strict=True):
-                target.assign(source)
-            self._target_age.assign(0)
-
-        when(self._target_age >= self._target_period, refresh)
-        self._target_age.assign_add(weights.shape[0])
-        self._compiled(batch, weights)
-
-    def _complete(self, trained: list[tf.Variable]) -> Any:
-        return (trained, self._fixed) if self._fixed else trained
-
-    def _steps(self, batch: tr.Transition, weights: tf.Tensor) -> None:
-        steps, size = weights.shape[0], tf.shape(weights)[2]
-        targets = self._q.targets(self._complete(self._target), batch, self._gamma)
-        targets = tf.transpose(tf.reshape(targets, [-1, steps, size]), [1, 0, 2])
-        batches = tf.nest.map_structure(lambda x: tf.reshape(x, [steps, size, *x.shape[1:]]), batch)
+    def _steps(self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor) -> None:
+        model, rule = self.model, self._rule
+        steps, size = weights.shape[0], weights.shape[2] or tf.shape(weights)[2]
+        before, after = model.embed(batch.observation), model.embed(batch.next_observation)
+        offset, unit = self.offset.read_value(), self.unit.read_value()
+        odds, prior_value = tf.zeros_like(batch.reward)[:, None], tf.zeros([])
+        if isinstance(model, ValuesWithLocalPrior):
+            odds = model.odds(model.leverages(drawn, after.vectors)[0], after.vectors)
+            prior_value = model.prior_value.read_value()
 
         def descend(i: tf.Tensor) -> None:
+            def now(rows: Any) -> Any:
+                return inputs.map_rows(
+                    lambda x: tf.reshape(x, [steps, size, *x.shape[1:]])[i], rows
+                )
+
+            def next_values(tensors: list[tf.Variable]) -> tf.Tensor:
+                outputs = model.outputs(list(tensors), drawn, now(after.inputs))
+                values = offset + unit * targets.narrowed(outputs, now(after.allowed), rule.gap)
+                return targets.mixed(values, now(odds), prior_value)
+
+            self._follow()
+            lagged = next_values(self.lagged)
+            current = next_values(self.current) if rule.rate < 1 else lagged
+            value = targets.next_value(current, lagged, now(after.allowed))
+            value = tf.clip_by_value(value, self.limits[0], self.limits[1])
+            returns = now(batch.reward) + rule.gamma * now(batch.discount) * value
             with tf.GradientTape() as tape:
-                values = self._q.taken(self._complete(self._parameters), tr.take(batches, i))
-                loss = tf.reduce_sum(weights[i] * (values - targets[i]) ** 2)
+                outputs = model.outputs(list(self.current), drawn, now(before.inputs))
+                lowering = rule.gap * targets.shortfalls(outputs, now(before.allowed))
+                fitted = targets.at(outputs + tf.stop_gradient(lowering), now(batch.action))
+                loss = tf.reduce_sum(weights[i] * (fitted - (returns - offset) / unit) ** 2)
             gradients = tape.gradient(
-                loss, list(self._parameters), unconnected_gradients=tf.UnconnectedGradients.ZERO
+                loss, list(self.current), unconnected_gradients=tf.UnconnectedGradients.ZERO
             )
             dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
-            self._optimizer.apply_gradients(list(zip(dense, self._parameters, strict=True)))
+            self.optimizer.apply_gradients(list(zip(dense, self.current, strict=True)))
+            shares = tf.math.divide_no_nan(weights[i], tf.reduce_sum(weights[i] + 0 * returns))
+            mean = tf.reduce_sum(shares * returns)
+            deviation = unit * tf.sqrt(tf.reduce_sum(shares * ((returns - mean) / unit) ** 2))
+            self.target_moments.assign([mean, deviation])
 
         if steps == 1:
             descend(0)
         else:
             repeat(steps, descend)
+
+    def _follow(self) -> None:
+        """Counts a step, and moves the lagged networks if it is their turn."""
+        is_due = (self.steps.assign_add(1) - 1) % self._rule.period == 0
+        rate = tf.where(is_due, self._rule.rate, 0.0)
+        for lagged, current in zip(self.lagged, self.current, strict=True):
+            lagged.assign_add(rate * (current - lagged))

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories import time_step as ts
 
-from tfp_dprl.rl._checks import require
+from tfp_dprl.rl._checks import check_count, check_number, require
 from tfp_dprl.rl.frames import Frames
 
 BOTH_LOOPS = """The agent supports two loops.
@@ -17,6 +17,7 @@ BOTH_LOOPS = """The agent supports two loops.
 If this batch does hold that many environments, pass num_environments= to the agent."""
 
 _MAX_ACTIONS = 65536
+_MAX_PARAMETERS = 2**29  # Over all members: 2 GiB a copy, and an update makes several.
 
 
 def check_specs(time_step_spec: ts.TimeStep, action_spec: Any) -> int:
@@ -62,6 +63,76 @@ def check_specs(time_step_spec: ts.TimeStep, action_spec: Any) -> int:
     if not 1 <= count <= _MAX_ACTIONS:
         raise ValueError(f"action_spec must allow 1 to {_MAX_ACTIONS:,} actions, got {count:,}.")
     return count
+
+
+def check_arguments(
+    gamma: Any,
+    n_step_update: Any,
+    reward_scale_factor: Any,
+    return_scale: Any,
+    num_environments: Any,
+    replay_size: Any,
+) -> None:
+    """Raises a ValueError unless these arguments of an agent are usable."""
+    check_number("gamma", gamma, low=0, high=1)
+    if n_step_update is not None:
+        check_count("n_step_update", n_step_update, high=100)
+    check_number("reward_scale_factor", reward_scale_factor)
+    if return_scale is not None:
+        check_number("return_scale", return_scale, positive=True)
+    if num_environments is not None:
+        check_count("num_environments", num_environments)
+    if replay_size is not None and not callable(replay_size):
+        raise ValueError(
+            f"replay_size must be a function, such as lambda: buffer.num_frames(); "
+            f"got {replay_size!r}."
+        )
+
+
+def check_ensemble(members: int, parameters: int) -> None:
+    if members * parameters > _MAX_PARAMETERS:
+        raise ValueError(
+            f"{members:,} members of {parameters:,} parameters are more than "
+            f"{_MAX_PARAMETERS:,} in all. Use fewer, or a smaller network."
+        )
+
+
+def train_leaves(experience: Any, weights: Any, spec: Any, replay_size: Any) -> list[tf.Tensor]:
+    """The arguments of `train` as `frame_leaves`, and then a vector of weights."""
+    if weights is not None and replay_size is None:
+        raise ValueError("weights need replay_size=: a posterior counts each new transition once.")
+    weights = [1.0] if weights is None else tf.reshape(tf.cast(weights, tf.float32), [-1])
+    return [*frame_leaves(experience, spec), weights]
+
+
+def as_replay_sample(frames: Frames, steps: int) -> Frames:
+    """Lets `frames` through if each row holds one transition of that many steps."""
+    length = tf.shape(frames.reward)[1]
+    with require(
+        length == steps + 1,
+        f"With replay_size=, sample the buffer with num_steps={steps + 1}, not {{}}.",
+        length,
+    ):
+        return tf.nest.map_structure(tf.identity, frames)
+
+
+def as_next_chunk(frames: Frames, steps: int, expected: Any, acting: tf.Tensor) -> Frames:
+    """Lets `frames` through if they have a row for each environment.
+
+    `expected` is their number, or 0 before the first chunk. `acting` is the size of the collect
+    policy's last batch.
+    """
+    count, length = tf.unstack(tf.shape(frames.reward))
+    # Before the first chunk: one environment, as many as the policy has acted for, or,
+    # if some other policy collected it, anything that is not shaped like a replay sample.
+    is_plausible = (count == 1) | (count == acting) | ((acting == 0) & (length != steps + 1))
+    with require(
+        tf.where(expected > 0, count == expected, is_plausible),
+        "train got a batch of {}, which is not the number of environments ({}). " + BOTH_LOOPS,
+        count,
+        tf.where(expected > 0, expected, tf.maximum(acting, 1)),
+    ):
+        return tf.nest.map_structure(tf.identity, frames)
 
 
 def frame_leaves(experience: Any, spec: Any) -> list[tf.Tensor]:

@@ -1,7 +1,6 @@
-"""The part of every agent that is not its algorithm: data in, policies out."""
+"""An agent wires its parts together: data, scales, values, actions, a posterior, two policies."""
 
 import abc
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,92 +12,28 @@ from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
 from tfp_dprl.agents import _specs
-from tfp_dprl.agents._descent import ROWS_PER_FIT
-from tfp_dprl.agents._loops import when
+from tfp_dprl.agents._posterior import Posterior
+from tfp_dprl.agents._settings import Settings, resolve
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
+from tfp_dprl.rl import targets
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import check_choice, check_count, check_number, require
-from tfp_dprl.rl.frames import Frames, FrameStream, sampled_transitions
-from tfp_dprl.rl.mazes import MazeDetector
-from tfp_dprl.rl.q_function import QFunction, Splitter
-from tfp_dprl.rl.resizable import Resizable
-from tfp_dprl.rl.scaling import ReturnScale, value_range, widest
-from tfp_dprl.rl.store import Reader, TransitionStore
-
-_MAX_PARAMETERS = 2**29  # Over all members: 2 GiB a copy, and an update makes several.
-
-_LOST_FRAMES = (
-    "tfp_dprl: train got an episode without its first frames. If the buffer dropped them, raise "
-    "its max_length above the length of an episode."
-)
-
-# What to do about the arguments that only TF-Agents' DqnAgent has.
-_DQN_ONLY = {
-    "epsilon_greedy": "drop it, since the posterior does the exploring",
-    "boltzmann_temperature": "drop it, since the posterior does the exploring",
-    "td_errors_loss_fn": "drop it, since the loss is always the squared error",
-    "target_update_period": "use target_period",
-    "target_update_tau": "drop it, since targets are whole copies",
-    "target_q_network": "drop it, since the agent keeps its own targets",
-    "gradient_clipping": "give the optimizer a clipnorm",
-    "summarize_grads_and_vars": "use debug_summaries",
-    "emit_log_probability": "drop it, since the policies emit no info",
-}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Settings that every agent has.
-
-    Attributes:
-      num_members: The size of the ensemble.
-      normalize: Scale the network's inputs by the range seen so far, and its outputs by an
-        estimate of the size of returns.
-      clip_targets: Keep bootstrapped values within the range that the rewards seen and the
-        prior allow. True values lie in it, and it stops errors from feeding on themselves.
-      real_valued_steps: Rewards in the target of a real-valued observation, unless
-        `n_step_update` or `replay_size` is given. A network's error is added at each
-        bootstrap, so fewer are better. Whole-number observations keep one-step targets: they
-        can be fitted exactly, and a longer target would blame them for later exploration.
-      real_valued_gain: Multiplies the built-in MLP's inputs once an observation has been
-        real-valued, so that values can change sharply between nearby states.
-      real_valued_gap: From then on, a target is lowered by this share of what its action
-        falls short of the best one (advantage learning). The best action keeps its value,
-        and the gaps to the others grow by 1 / (1 - share), clear of the network's error.
-        `q_values` narrows them again.
-      detect_mazes: Watch for a deterministic task with whole-number observations, walls, and
-        no gain before an episode's end. In one, make walking in circles look as bad as it is.
-      redraw_period: Where episodes do not end, learn and redraw every so many steps.
-    """
-
-    num_members: int = 10
-    normalize: bool = True
-    clip_targets: bool = True
-    real_valued_steps: int = 5
-    real_valued_gain: float = 3.0
-    real_valued_gap: float = 0.7
-    detect_mazes: bool = True
-    redraw_period: int = 200
-
-    def __post_init__(self) -> None:
-        check_count("num_members", self.num_members, high=100_000)
-        check_choice("normalize", self.normalize, (True, False))
-        check_choice("clip_targets", self.clip_targets, (True, False))
-        check_count("real_valued_steps", self.real_valued_steps, high=100)
-        check_number("real_valued_gain", self.real_valued_gain, positive=True)
-        check_number("real_valued_gap", self.real_valued_gap, low=0, high=0.99)
-        check_choice("detect_mazes", self.detect_mazes, (True, False))
-        check_count("redraw_period", self.redraw_period)
+from tfp_dprl.rl._loops import when
+from tfp_dprl.rl.actions import DiscreteActions, Splitter
+from tfp_dprl.rl.data import Data
+from tfp_dprl.rl.frames import Frames, FrameStream, NearbyFrameStream, sampled_transitions
+from tfp_dprl.rl.scales import Scales
+from tfp_dprl.rl.store import TransitionStore
+from tfp_dprl.rl.values import ValueModel
 
 
 class EnsembleAgent(tf_agent.TFAgent):
     """An ensemble of Q-functions that explores by Thompson sampling.
 
     `train` takes new experience, in order, once, as `[environments, time]` trajectories cut
-    anywhere. The agent stores it, and learns when an episode has ended. With `replay_size`
+    anywhere. The agent stores it, and learns when enough has come. With `replay_size`
     it takes batches sampled from your replay buffer instead, and makes one step on each.
 
-    A subclass gives its algorithm in `_build`, `_learn` and `_learn_from_sample`.
+    A subclass gives its algorithm in `_make_model` and `_make_posterior`.
 
     Args:
       time_step_spec: Observations may be nested, of any numeric dtype.
@@ -110,7 +45,7 @@ class EnsembleAgent(tf_agent.TFAgent):
       hidden_sizes: Of that default MLP.
       optimizer: A Keras 2 or `tf.compat.v1` optimizer. By default, Adam.
       gamma: The discount factor.
-      n_step_update: The number of rewards in a target. By default 1, or `real_valued_steps`.
+      n_step_update: The number of rewards in a target. By default it varies; see the settings.
       observation_and_action_constraint_splitter: Maps a batch of observations to the
         network's input and a mask of allowed actions.
       reward_scale_factor: Multiplies every reward.
@@ -127,8 +62,7 @@ class EnsembleAgent(tf_agent.TFAgent):
     """
 
     _settings_type: type[Settings]
-    _default_hidden_sizes: Sequence[int] = (50, 50)
-    _members_in_turn = False
+    _default_hidden_sizes: Sequence[int]
 
     def __init__(
         self,
@@ -155,76 +89,54 @@ class EnsembleAgent(tf_agent.TFAgent):
         **overrides: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
-        self._settings = self._resolve_settings(settings, overrides)
-        time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
-        num_actions = _specs.check_specs(time_step_spec, action_spec)
-        check_number("gamma", gamma, low=0, high=1)
-        if n_step_update is not None:
-            check_count("n_step_update", n_step_update, high=100)
-        check_number("reward_scale_factor", reward_scale_factor)
-        if return_scale is not None:
-            check_number("return_scale", return_scale, positive=True)
-        if num_environments is not None:
-            check_count("num_environments", num_environments)
-        if replay_size is not None and not callable(replay_size):
-            raise ValueError(
-                f"replay_size must be a function, such as lambda: buffer.num_frames(); "
-                f"got {replay_size!r}."
-            )
+        self._settings = settings = resolve(
+            self._settings_type, settings, overrides, type(self).__name__
+        )
+        specs = time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
+        _specs.check_specs(*specs)
+        _specs.check_arguments(
+            gamma, n_step_update, reward_scale_factor, return_scale, num_environments, replay_size
+        )
         if q_network is not None and hidden_sizes is not None:
             raise ValueError("Give q_network or hidden_sizes, not both.")
         self._gamma, self._n_step_update = float(gamma), n_step_update or 1
         self._reward_scale_factor = float(reward_scale_factor)
         self._replay_size, self._num_environments = replay_size, num_environments
+        model_seed, posterior_seed, policy_seed = _seeds.split(_seeds.as_pair(seed), 3)
 
-        observation_spec = time_step_spec.observation
-        self._q = self._make_q_function(
-            observation_spec,
-            num_actions,
-            q_network=q_network,
-            hidden_sizes=self._default_hidden_sizes if hidden_sizes is None else hidden_sizes,
-            splitter=observation_and_action_constraint_splitter,
-            input_gain=self._settings.real_valued_gain,
-            gap_weight=self._settings.real_valued_gap,
+        spec = time_step_spec.observation
+        model = self._make_model(
+            DiscreteActions(action_spec, spec, observation_and_action_constraint_splitter),
+            q_network,
+            self._default_hidden_sizes if hidden_sizes is None else hidden_sizes,
+            model_seed,
         )
-        if self._settings.num_members * self._q.num_parameters > _MAX_PARAMETERS:
-            raise ValueError(
-                f"{self._settings.num_members:,} members of {self._q.num_parameters:,} parameters "
-                f"are more than {_MAX_PARAMETERS:,} in all. Use fewer, or a smaller network."
-            )
-        self._q.unit.assign(return_scale or 1.0)
-        estimates_scale = return_scale is None and self._settings.normalize
-        self._return_scale = ReturnScale(self._gamma) if estimates_scale else None
-        self._value_range = tf.Variable([0.0, 0.0], trainable=False)
-        self._mazes = MazeDetector() if self._settings.detect_mazes else None
-        self._stream = FrameStream(
-            observation_spec,
-            n_step_update or self._settings.real_valued_steps,
-            self._gamma,
-            real_only=n_step_update is None,
+        _specs.check_ensemble(settings.num_members, model.num_parameters)
+        steps = n_step_update or (1 if replay_size else settings.lookahead)
+        stream = (
+            FrameStream(spec, steps, self._gamma)
+            if steps == self._n_step_update
+            else NearbyFrameStream(spec, steps, self._gamma, model.locate)
         )
-        self._store = TransitionStore(
-            observation_spec, capacity=capacity, sliding_window=sliding_window
-        )
-        self._new_rows = Resizable(tf.int32)
-        self._diagnostics: dict[str, tf.Variable] = {}
+        store = TransitionStore(spec, capacity=capacity, sliding_window=sliding_window)
+        # Checkpoints are keyed on the names of these three, and of their own attributes.
+        self.data = Data(stream, store)
+        self.scales = Scales(self._gamma, return_scale, normalize=settings.normalize, steps=steps)
+        self.posterior = self._make_posterior(model, spec, optimizer, posterior_seed)
 
-        build_seed, policy_seed, train_seed = _seeds.split(_seeds.as_pair(seed), 3)
-        self._seeds = _seeds.Stream(train_seed)
-        self._members = tf.Variable(
-            self._build(optimizer, build_seed), trainable=False, name="members"
-        )
         if train_step_counter is None:
             train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
-        shared = (time_step_spec, action_spec, self._q, self._members)
+        members = self.posterior.members
         super().__init__(
-            time_step_spec,
-            action_spec,
-            policy=GreedyPolicy(*shared),
+            *specs,
+            policy=GreedyPolicy(*specs, model, members),
             collect_policy=ThompsonPolicy(
-                *shared,
-                in_turn=self._members_in_turn,
-                redraw_period=self._settings.redraw_period,
+                *specs,
+                model,
+                members,
+                fits=self.posterior.fits,
+                refit_period=self.posterior.refit_period,
+                redraw_period=settings.redraw_period,
                 seed=policy_seed,
             ),
             train_sequence_length=None if replay_size is None else self._n_step_update + 1,
@@ -247,202 +159,113 @@ class EnsembleAgent(tf_agent.TFAgent):
     @property
     def store(self) -> TransitionStore:
         """Everything the agent has been given. It stays empty with `replay_size`."""
-        return self._store
+        return self.data.store
 
     def q_values(self, observations: Any) -> tf.Tensor:
         """Each member's action values in the rewards' units, `[members, batch, actions]`."""
         return self.policy.q_values(observations)
 
-    # The algorithm.
-
-    def _make_q_function(self, *args: Any, **kwargs: Any) -> QFunction:
-        return QFunction(*args, **kwargs)
+    @abc.abstractmethod
+    def _make_model(
+        self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], seed: tf.Tensor
+    ) -> ValueModel:
+        """How a member's parameters give values."""
 
     @abc.abstractmethod
-    def _build(self, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
-        """Makes the algorithm's state, and returns the first `[members, parameters]`."""
-
-    @abc.abstractmethod
-    def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Reader) -> None:
-        """Updates `_members` from the store.
-
-        Args:
-          new_rows: The row of each transition since the last call; at least one.
-          episodes: How many episodes have ended since then; 0 where they never do.
-          read: Gives the transitions in some rows.
-        """
-
-    @abc.abstractmethod
-    def _learn_from_sample(self, batch: tr.Transition, counts: tf.Tensor) -> None:
-        """Makes one step on a replay sample, whose row i stands for `counts[i]` transitions."""
-
-    def _report(self, *names: str) -> None:
-        """Declares diagnostics, which the algorithm then assigns in `_diagnostics`."""
-        self._diagnostics.update({name: tf.Variable(0.0, trainable=False) for name in names})
-
-    def _limit_values(self, of_prior: Any) -> None:
-        """Clips targets to the data's range of values and the prior's, given in return units."""
-        if self._settings.clip_targets:
-            self._q.limits.assign(widest(self._value_range / self._q.unit, of_prior))
-
-    # Everything else.
-
-    def _resolve_settings(self, settings: Settings | None, overrides: dict[str, Any]) -> Any:
-        kind = self._settings_type
-        if not isinstance(settings, kind | None):
-            raise ValueError(f"settings must be a {kind.__name__}, got {settings!r}.")
-        fields = [field.name for field in dataclasses.fields(kind)]
-        if unknown := sorted(set(overrides) - set(fields)):
-            advice = [f"{key}: {_DQN_ONLY[key]}. " for key in unknown if key in _DQN_ONLY]
-            raise TypeError(
-                f"{type(self).__name__} has no argument or setting {', '.join(unknown)}. "
-                f"{''.join(advice)}"
-                f"Its settings are {', '.join(fields)}."
-            )
-        return dataclasses.replace(settings or kind(), **overrides)
+    def _make_posterior(self, model: Any, spec: Any, optimizer: Any, seed: tf.Tensor) -> Posterior:
+        """How the members learn. `spec` is that of the observations."""
 
     def _train(self, experience: Any, weights: Any = None) -> tf_agent.LossInfo:
-        loss, spread, is_due, episodes = self._compiled_train(self._leaves(experience, weights))
+        leaves = _specs.train_leaves(experience, weights, self.collect_data_spec, self._replay_size)
+        loss, extra, is_due, episodes = self._compiled_train(leaves)
         if self._replay_size is None:
             learn = functools.partial(self._compiled_learn, episodes)
-            when(is_due, lambda: self._store._in_cheapest_form(learn))
-        extra = self._extra(spread)
-        if self.summaries_enabled:
-            step = self.train_step_counter
-            tf.summary.scalar("Losses/loss", loss, step=step)
-            for name in extra if self.debug_summaries else ():
-                tf.summary.scalar(f"Posterior/{name}", extra[name], step=step)
+            when(is_due, lambda: self.store._in_cheapest_form(learn))
+        extra |= self._diagnostics()
+        write_summaries(self, loss, extra)
         return tf_agent.LossInfo(loss, extra)
 
     def _loss(
         self, experience: Any, weights: Any = None, training: bool = False
     ) -> tf_agent.LossInfo:
         """The members' mean squared TD error on `experience`, before learning from it."""
-        return tf_agent.LossInfo(*self._compiled_loss(self._leaves(experience, weights)))
+        leaves = _specs.train_leaves(experience, weights, self.collect_data_spec, self._replay_size)
+        loss, extra = self._compiled_loss(leaves)
+        return tf_agent.LossInfo(loss, extra | self._diagnostics())
 
-    def _leaves(self, experience: Any, weights: Any) -> list[tf.Tensor]:
-        if weights is not None and self._replay_size is None:
-            raise ValueError(
-                "weights need replay_size=: a posterior counts each new transition once."
-            )
-        weights = [1.0] if weights is None else tf.reshape(tf.cast(weights, tf.float32), [-1])
-        return [*_specs.frame_leaves(experience, self.collect_data_spec), weights]
+    def _diagnostics(self) -> dict[str, tf.Tensor]:
+        return {name: value.read_value() for name, value in self.posterior.diagnostics.items()}
 
     def _read(self, leaves: list[tf.Tensor]) -> tuple[Frames, tr.Transition, tf.Tensor]:
         """Checks the experience, and finds its transitions and their weights."""
         *leaves, weights = leaves
         frames = _specs.checked_frames(leaves, self.collect_data_spec, self._reward_scale_factor)
-        count, length = tf.unstack(tf.shape(frames.reward))
-        steps = self._n_step_update
         if self._replay_size is not None:
-            with require(
-                length == steps + 1,
-                f"With replay_size=, sample the buffer with num_steps={steps + 1}, not {{}}.",
-                length,
-            ):
-                frames = tf.nest.map_structure(tf.identity, frames)
-            batch, valid = sampled_transitions(frames, steps, self._gamma)
+            frames = _specs.as_replay_sample(frames, self._n_step_update)
+            batch, valid = sampled_transitions(frames, self._n_step_update, self._gamma)
             return frames, batch, weights * tf.cast(valid, tf.float32)
-
-        expected = self._num_environments or self._stream.num_environments
+        expected = self._num_environments or self.data.stream.num_environments
         acting = self.collect_policy._num_environments
-        # Before the first chunk: one environment, as many as the policy has acted for, or,
-        # if some other policy collected it, anything that is not shaped like a replay sample.
-        is_plausible = (count == 1) | (count == acting) | ((acting == 0) & (length != steps + 1))
-        with require(
-            tf.where(expected > 0, count == expected, is_plausible),
-            "train got a batch of {}, which is not the number of environments ({}). "
-            + _specs.BOTH_LOOPS,
-            count,
-            tf.where(expected > 0, expected, tf.maximum(acting, 1)),
-        ):
-            frames = tf.nest.map_structure(tf.identity, frames)
-        batch = self._stream.transitions(frames)
+        frames = _specs.as_next_chunk(frames, self._n_step_update, expected, acting)
+        batch = self.data.stream.transitions(frames)
         return frames, batch, tf.ones_like(batch.reward)
 
     def _loss_on_leaves(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        _, batch, weights = self._read(leaves)
-        loss, spread = self._errors(batch, weights)
-        return loss, self._extra(spread)
+        return self._errors(*self._read(leaves)[1:])
 
-    def _train_on_leaves(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, ...]:
+    def _train_on_leaves(self, leaves: list[tf.Tensor]) -> tuple[Any, ...]:
         """Returns `_errors`, whether it is time to learn from the store, and the episodes ended."""
         frames, batch, weights = self._read(leaves)
-        loss, spread = self._errors(batch, weights)
+        loss, extra = self._errors(batch, weights)
+
+        def take_in_order() -> None:
+            taken = self.data.add(frames, batch, self.collect_policy.period)
+            self.scales.returns.observe_frames(taken)
+
         if self._replay_size is None:
-            when(tf.size(frames.reward) > 0, lambda: self._take_in_order(frames, batch))
+            when(tf.size(frames.reward) > 0, take_in_order)
         else:
             when(tf.reduce_any(weights > 0), lambda: self._take_sample(batch, weights))
         with tf.control_dependencies([loss]):  # Refused experience is not a step.
             self.train_step_counter.assign_add(1)
         episodes = tf.reduce_sum(tf.cast(frames.ends_episode, tf.int32))
-        period = self.collect_policy._period * tf.maximum(tf.shape(frames.reward)[0], 1)
-        return loss, spread, self._new_rows.length >= tf.where(episodes > 0, 1, period), episodes
-
-    def _errors(self, batch: tr.Transition, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The mean squared TD error, and the members' mean spread, in the rewards' units."""
-
-        def measure() -> tuple[tf.Tensor, tf.Tensor]:
-            values = self._q.taken(self._members, batch)
-            errors = values - self._q.targets(self._members, batch, self._gamma)
-            loss = tf.reduce_mean(weights * errors**2) * self._q.unit**2
-            return loss, tf.reduce_mean(tf.math.reduce_std(values, 0)) * self._q.unit
-
-        return tf.cond(tf.size(weights) > 0, measure, lambda: (0.0, 0.0))
-
-    def _extra(self, spread: tf.Tensor) -> dict[str, tf.Tensor]:
-        diagnostics = {name: value.read_value() for name, value in self._diagnostics.items()}
-        return {"q_spread": spread, "return_scale": self._q.unit.read_value(), **diagnostics}
-
-    def _take_in_order(self, frames: Frames, batch: tr.Transition) -> None:
-        rows = self._store.add(batch)
-        with tf.control_dependencies([rows]):  # A full store must leave everything as it was.
-            frames = tf.nest.map_structure(tf.identity, frames)
-            batch = tf.nest.map_structure(tf.identity, batch)
-        self._new_rows.assign(tf.concat([self._new_rows.read(), rows], 0))
-        when(self._stream.misses_a_start(frames), lambda: tf.print(_LOST_FRAMES))
-        self._stream.advance(frames)
-        if self._return_scale is not None:
-            self._return_scale.observe_frames(frames)
+        is_due = (self.data.pending.length > 0) & self.posterior.is_due(self.data)
+        return loss, extra, is_due, episodes
 
     def _learn_from_store(self, episodes: tf.Tensor, by_position: bool) -> None:
-        new_rows, read = self._new_rows.read(), self._store._reader(by_position)
-        batch = read(new_rows)
-        self._rescale(tr.written_out(batch, self.time_step_spec.observation))
-        if self._mazes is not None:
-            self._detect_maze(self._mazes, batch, read)
-        self._learn(new_rows, episodes, read)
-        self._new_rows.assign(new_rows[:0])
-
-    def _detect_maze(self, mazes: MazeDetector, batch: tr.Transition, read: Reader) -> None:
-        def observe_outcomes() -> None:
-            rows = self._store._rows(ROWS_PER_FIT, read, self._seeds())
-            mazes.observe_outcomes(rows, self._q.num_actions)
-
-        mazes.observe(batch)
-        when(mazes.is_maze, observe_outcomes)
-        self._q.is_maze.assign(mazes.is_maze)
+        self.posterior.update(self.data.view(by_position), episodes)
+        self.data.clear_pending()
 
     def _take_sample(self, batch: tr.Transition, weights: tf.Tensor) -> None:
         assert self._replay_size is not None
-        if self._return_scale is not None:
-            self._return_scale.observe_sample(batch, weights > 0)
-        # A boundary frame weighs nothing, but its observation could still attract prior atoms.
+        # A boundary frame weighs nothing, but its observation could still move a scale.
         rows = tf.where(weights > 0, tf.range(tf.size(weights)), tf.argmax(weights, 0, tf.int32))
-        batch = tr.take(batch, rows)
-        self._rescale(batch)
         size = tf.cast(self._replay_size(), tf.float32)
-        counts = weights * size / tf.cast(tf.size(weights), tf.float32)
-        tr.in_cheapest_form(
-            batch, self.time_step_spec.observation, lambda b: self._learn_from_sample(b, counts)
-        )
+        self.posterior.update_from_sample(tr.take(batch, rows), weights, size)
 
-    def _rescale(self, batch: tr.Transition) -> None:
-        self._value_range.assign(widest(self._value_range, value_range(batch, self._gamma)))
-        is_real_valued = tf.reduce_any(tr.is_real_valued(batch.observation))
-        self._q.is_real_valued.assign(self._q.is_real_valued | is_real_valued)
-        if self._settings.normalize:
-            self._q.observe(batch.observation)
-            self._q.observe(batch.next_observation)
-        if self._return_scale is not None:
-            self._q.unit.assign(self._return_scale.value())
+    def _errors(self, batch: tr.Transition, weights: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        """The mean squared TD error, and the members' mean spread, in the rewards' units."""
+        model = self.posterior.model
+
+        def measure() -> tuple[tf.Tensor, tf.Tensor]:
+            members = model.parts(self.posterior.members)
+            before, after = model.embed(batch.observation), model.embed(batch.next_observation)
+            values, later = (
+                targets.at(model.fitted(members, before), batch.action),
+                model.fitted(members, after),
+            )
+            later = targets.next_value(later, later, after.allowed)
+            errors = values - batch.reward - self._gamma * batch.discount * later
+            spread = tf.math.reduce_std(values, 0)
+            return tf.reduce_mean(weights * errors**2), tf.reduce_mean(spread)
+
+        loss, spread = tf.cond(tf.size(weights) > 0, measure, lambda: (0.0, 0.0))
+        return loss, {"q_spread": spread}
+
+
+def write_summaries(agent: tf_agent.TFAgent, loss: tf.Tensor, extra: dict[str, tf.Tensor]) -> None:
+    if agent.summaries_enabled:
+        step = agent.train_step_counter
+        tf.summary.scalar("Losses/loss", loss, step=step)
+        for name in extra if agent.debug_summaries else ():
+            tf.summary.scalar(f"Posterior/{name}", extra[name], step=step)

@@ -1,49 +1,62 @@
 """DP-DQN: Thompson sampling with a Dirichlet-process posterior over transitions."""
 
-import math
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
-from tfp_dprl.agents import _measure
-from tfp_dprl.agents._descent import ROWS_PER_FIT, STEPS_PER_CALL, TdDescent
-from tfp_dprl.agents._loops import repeat
-from tfp_dprl.agents._measure import Measure
+from tfp_dprl.agents._descent import STEPS_PER_CALL
+from tfp_dprl.agents._measure import Measure, minibatches
+from tfp_dprl.agents._posterior import FittedPosterior
+from tfp_dprl.agents._prior_share import PriorShare
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.agents.dp_settings import DpDqnSettings
 from tfp_dprl.distributions import DirichletProcess
 from tfp_dprl.rl import transitions as tr
+from tfp_dprl.rl._loops import repeat, when
+from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.base_measures import BaseMeasure
-from tfp_dprl.rl.scaling import value_range
-from tfp_dprl.rl.states import SeenStates, States, UniformStates
-from tfp_dprl.rl.store import Reader, Rows
+from tfp_dprl.rl.data import Data, View
+from tfp_dprl.rl.local_prior import ValuesWithLocalPrior
+from tfp_dprl.rl.scales import Scales
+from tfp_dprl.rl.states import SeenStates, States
+from tfp_dprl.rl.store import Rows
+from tfp_dprl.rl.values import ValueModel
 
 tfd = tfp.distributions
 
-_MIN_ATOMS = 100
-_PRIOR_SHARE_IN_MAZES = 1e-3
+_ATOMS = 100  # The paper's truncation.
+_DIRECTIONS = 8  # A drawn leverage then varies by half its mean.
+_FIXED_DIRECTIONS = 32  # Without random weights: enough that luck at the start matters little.
+_SUPPORT_BLOCKS = 8  # Of atoms, to map a base measure afresh: enough for thousands of states.
+_SAMPLES_PER_DRAW = 8  # Replay steps between draws, so the oldest member is not far behind.
+
+# A fit waits until the data have grown by this share, or by this many steps: less changes little.
+_GROWTH_PER_FIT = 1 / 400
+_LONGEST_WAIT = 1000
 
 
 class DpDqnAgent(EnsembleAgent):
     """Algorithm 2 of "Bayesian neural networks with Dirichlet process priors for RL".
 
-    For each episode it draws a distribution over transitions from a Dirichlet-process
-    posterior, fits the Q-network to that draw, and acts greedily on the fit. The members
-    are its latest fits.
+    For each episode it draws random weights on the data and a random share for the prior, fits
+    the Q-network to that draw, and acts greedily on the fit. The members are its latest fits.
 
     `DpDqnSettings` has the settings, each of which may also be given as a keyword, and
     `EnsembleAgent` the other arguments.
 
     Args:
-      base_measure: Where prior atoms come from: `rl.SeenStates`, `rl.OneHotStates`,
-        `rl.BoxStates`, `rl.SpecStates`, a TFP distribution over observations, or a joint
-        one over a dict with the fields of `rl.Transition`, in the rewards' own units.
+      base_measure: Where prior mass goes: `rl.SeenStates`, `rl.OneHotStates`, `rl.BoxStates`,
+        `rl.SpecStates`, a TFP distribution over observations, or a joint one over a dict with
+        the fields of `rl.Transition`, in the rewards' own units. By default everywhere, or
+        under the literal loss `rl.SeenStates()`.
     """
 
     _settings_type = DpDqnSettings
-    _members_in_turn = True
+    _default_hidden_sizes = (64, 64)
 
     def __init__(
         self,
@@ -51,110 +64,202 @@ class DpDqnAgent(EnsembleAgent):
         base_measure: States | tfp.distributions.Distribution | None = None,
         **kwargs: Any,
     ) -> None:
+        self._base_measure = lambda: base_measure  # Behind a function: it is not the agent's state.
         super().__init__(*args, **kwargs)
+
+    def _make_model(
+        self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], seed: tf.Tensor
+    ) -> ValueModel:
         settings = self._settings
-        if base_measure is None:
-            # A replay sample shows too little of what has been seen.
-            from_store = settings.prior_states == "seen" and self._replay_size is None
-            base_measure = SeenStates() if from_store else UniformStates()
-        self._base_measure = BaseMeasure(
-            base_measure,
-            self.time_step_spec.observation,
-            self._q,
-            reward_mean=settings.prior_reward,
-            reward_std=settings.prior_reward_std,
+        if settings.loss == "literal" or not settings.concentration:
+            return ValueModel(actions, q_network, hidden_sizes, plain=not settings.normalize)
+        return ValuesWithLocalPrior(
+            actions,
+            q_network,
+            hidden_sizes,
+            plain=not settings.normalize,
+            num_directions=_DIRECTIONS if settings.random_weights else _FIXED_DIRECTIONS,
+            confined=self._base_measure() is not None,
+            seed=seed,
         )
 
-    def _learn(self, new_rows: tf.Tensor, episodes: tf.Tensor, read: Reader) -> None:
-        """For each coming episode, draws a measure and fits the network to it."""
-        settings = self._settings
-        # Round a circle, the maximum over a network's errors would keep optimism alive for good.
-        earned = self._value_range[1] / self._q.unit
-        self._q.fades_above.assign(tf.where(self._q.is_maze, earned, math.inf))
-        draws = tf.clip_by_value(episodes, 1, settings.num_members)
-        steps = settings.steps_per_transition * tf.cast(tf.size(new_rows) / draws, tf.float32)
-        steps = tf.cast(tf.clip_by_value(steps, settings.min_steps, settings.max_steps), tf.int32)
+    def _make_posterior(self, model: Any, spec: Any, optimizer: Any, seed: tf.Tensor) -> "DpDraws":
+        settings, source = self._settings, self._base_measure()
+        if source is None and settings.loss == "literal":
+            source = SeenStates()
+        rewards = {"reward_mean": settings.prior_reward, "reward_std": settings.prior_reward_std}
+        base = None if source is None else BaseMeasure(source, spec, model.actions, **rewards)
+        return DpDraws(model, self.scales, spec, settings, base, optimizer, seed)
 
-        def draw_and_fit(_: tf.Tensor) -> None:
-            rows = self._store._rows(ROWS_PER_FIT, read, self._seeds())
-            atoms = _MIN_ATOMS + _measure.count_revisited_states(rows) * self._q.num_actions
-            measure = self._draw(rows, settings.truncation or atoms, self._seeds())
+
+class DpDraws(FittedPosterior):
+    """Fits to draws from the posterior, the newest first.
+
+    Attributes:
+      draw: The seed of the current episode's draw.
+      share: The local prior's bookkeeping; None under the literal loss, or without a prior.
+    """
+
+    def __init__(
+        self,
+        model: ValueModel,
+        scales: Scales,
+        spec: Any,
+        settings: DpDqnSettings,
+        base: BaseMeasure | None,
+        optimizer: Any,
+        seed: tf.Tensor,
+    ) -> None:
+        own_seed, network_seed, draw_seed = _seeds.split(seed, 3)
+        super().__init__(model, scales, spec, settings, own_seed)
+        self._base, self.refit_period = base, settings.refit_period
+        self.draw = tf.Variable(draw_seed, trainable=False)
+        self.share = None
+        if isinstance(model, ValuesWithLocalPrior):
+            self.share = PriorShare(model, settings.concentration)
+        initial = model.network.initial_parameters(settings.num_members, seed=network_seed)
+        self.descent = self._make_descent(initial[:1], optimizer)
+        members = tf.repeat(self.descent.members(tf.zeros([1, model.num_drawn])), len(initial), 0)
+        members = model.parts(members)._replace(trained=initial).flat()
+        self.members = tf.Variable(members, trainable=False)
+        self.diagnostics["prior_mass"] = tf.Variable(0.0, trainable=False)
+
+    def update(self, data: View, episodes: tf.Tensor) -> None:
+        """For each coming episode, draws a measure and fits the network to it.
+
+        In mid-episode it fits the same draw again, to more data.
+        """
+        settings = self._settings
+        is_rescaled = self._count(data)
+        draws = tf.where(is_rescaled, settings.num_members, episodes)  # Old fits suit old scales.
+        draws = tf.clip_by_value(draws, 1, settings.num_members)
+        steps = settings.steps_per_transition * tf.cast(tf.size(data.pending) / draws, tf.float32)
+        steps = tf.minimum(tf.maximum(steps, settings.min_steps), settings.max_steps)
+
+        def draw_and_fit(i: tf.Tensor) -> None:
+            when(data.ended | (i > 0), self._redraw)
+            rows = data.rows(self.seeds())
             # Against a part of the rows, the prior counts for the same part of itself.
-            log_share = tf.cast(tf.math.log(tf.size(rows.ids) / self._store.size), tf.float32)
-            self._fit(
-                measure._replace(atom_log_weights=measure.atom_log_weights + log_share), steps
-            )
-            self._members.assign(tf.concat([self._descent.parameters(), self._members[:-1]], 0))
+            part = tf.cast(tf.size(rows.ids) / data.store.size, tf.float32)
+            measure, directions = self._measure(rows, part), self._directions(1.0)
+            self._fit(measure, directions, tf.cast(tf.math.ceil(steps / STEPS_PER_CALL), tf.int32))
+            self._keep(directions, self.members[:-1])
 
         repeat(draws, draw_and_fit)
-        self.collect_policy._rewind()
 
-    def _draw(self, rows: Rows, num_atoms: tf.Tensor | int, seed: tf.Tensor) -> Measure:
-        """One draw from the posterior given `rows` (Eq. 15)."""
-        settings = self._settings
-        atoms_seed, weights_seed, balance_seed = _seeds.split(seed, 3)
-        atoms, usable = self._base_measure.sample(num_atoms, rows, atoms_seed)
-        self._limit_values(value_range(atoms, self._gamma) / self._q.unit)
+    def _measure(self, rows: Rows, prior_factor: tf.Tensor | float) -> Measure:
+        """The current draw's weights on `rows`, and its prior atoms (Eq. 15)."""
+        settings, (weights_seed, atoms_seed) = self._settings, _seeds.split(self.draw)
+        count = settings.truncation or _ATOMS
         # Weights do not depend on atoms, so the process can be over row numbers, with -1 for
         # "an atom from the base measure", and no stored transition has to be read.
-        prior = DirichletProcess(float(settings.concentration), tfd.Deterministic(-1), num_atoms)
-        draw = prior.posterior(rows.ids, counts=rows.count).sample_factored(seed=weights_seed)
-        log_total = tf.math.log(tf.reduce_sum(rows.count) + settings.concentration)
-        of_rows, of_atoms = draw.data_log_weights + log_total, draw.prior_log_weights + log_total
-        if not settings.random_weights:
-            of_rows = tf.math.log(rows.count)
-            of_atoms = tf.math.log(settings.concentration / tf.cast(num_atoms, tf.float32))
-        measure = Measure(rows, of_rows, atoms, tf.where(usable, of_atoms, -math.inf))
-        prior_mass = tf.reduce_sum(tf.exp(measure.atom_log_weights - log_total))
-        self._diagnostics["prior_mass"].assign(prior_mass)
-        if settings.loss == "literal":
-            return measure
-        # Circles would spread a tried pair's share of the prior to every state, undiminished.
-        fading = tf.where(self._q.is_maze, math.log(_PRIOR_SHARE_IN_MAZES), 0.0)
-        measure = measure._replace(atom_log_weights=measure.atom_log_weights + fading)
-        if settings.estimate_reward_noise:
-            measure = _measure.doubting_rewards(measure, self._q)
-        return _measure.balanced(measure, self._q, settings.radius, balance_seed)
+        prior = DirichletProcess(float(settings.concentration), tfd.Deterministic(-1), count)
+        total = tf.reduce_sum(rows.count) + settings.concentration
+        of_rows, of_atoms = (
+            rows.count / total,
+            tf.fill([count], settings.concentration / count / total),
+        )
+        if settings.random_weights:
+            draw = prior.posterior(rows.ids, counts=rows.count).sample_factored(seed=weights_seed)
+            of_rows, of_atoms = tf.exp(draw.data_log_weights), tf.exp(draw.prior_log_weights)
+        self.diagnostics["prior_mass"].assign(tf.reduce_sum(of_atoms))
+        value = self.scales.prior_value(settings.prior_reward)
+        if self.share is not None:
+            self.share.model.prior_value.assign(value)
+        if self._base is None:
+            self._follow_scales([value, value])
+            return Measure(rows, of_rows)
+        atoms, usable = self._base.sample(count, rows, self.scales.return_scale(), atoms_seed)
+        worth = tf.math.divide_no_nan(atoms.reward, 1 - self.scales.gamma * atoms.discount)
+        self._follow_scales([tf.reduce_min(worth), tf.maximum(tf.reduce_max(worth), value)])
+        return Measure(rows, of_rows, atoms, tf.where(usable, prior_factor * of_atoms, 0.0))
 
-    def _fit(self, measure: Measure, steps: tf.Tensor) -> None:
+    def _directions(self, factor: tf.Tensor | float) -> tf.Tensor:
+        """What decides the current draw's local prior shares, with all counts times `factor`."""
+        if self.share is None:
+            return tf.zeros([1, 0])
+        seed = _seeds.fold_in(self.draw, 2) if self._settings.random_weights else (0, 0)
+        return tf.reshape(self.share.model.leverage.directions(seed, factor), [1, -1])
+
+    def _fit(self, measure: Measure, directions: tf.Tensor, calls: tf.Tensor) -> None:
         """Minimises the TD error under `measure` (Eq. 16), from where the last fit ended."""
-        calls = (steps + STEPS_PER_CALL - 1) // STEPS_PER_CALL
-        transitions, weights = _measure.minibatches(
-            measure,
-            (calls, STEPS_PER_CALL, self._settings.batch_size),
-            self.time_step_spec.observation,
-            self._seeds(),
+        read = measure.rows.read
+        rows = measure.rows._replace(read=lambda ids: self.scales.limited(read(ids)))
+        transitions, weights = minibatches(
+            measure._replace(rows=rows),
+            calls,
+            self._settings.batch_size,
+            self._spec(),
+            self.seeds(),
         )
-        repeat(calls, lambda call: self._descent.step(transitions(call), weights))
+        repeat(calls, lambda call: self.descent.step(transitions(call), weights, directions))
 
-    def _learn_from_sample(self, batch: tr.Transition, counts: tf.Tensor) -> None:
-        """One step on the sample and on the prior atoms of the current episode's draw."""
-        ids, keys = tf.range(tf.size(counts)), tr.state_keys(batch.observation)
-        rows = Rows(ids, counts, keys, batch.action, batch.reward, lambda i: tr.take(batch, i))
-        seed = _seeds.fold_in(self._seeds.state, self.collect_policy._num_draws)
-        measure = self._draw(rows, self._settings.truncation or _MIN_ATOMS, seed)
+    def update_from_sample(self, batch: tr.Transition, weights: tf.Tensor, size: tf.Tensor) -> None:
+        """One step on the sample. The newest member follows it, and every few steps is kept."""
+        is_rescaled, keep = self._observe_sample(batch, weights, size)
+        is_new = is_rescaled | (self.fits % _SAMPLES_PER_DRAW == 0)
+        counts = weights * size / tf.cast(tf.size(weights), tf.float32)
+        rows = Rows.of(batch, counts)
+        directions = self.model.parts(self.members[:1]).drawn
+        when(is_new, self._redraw)
+        if self.share is not None:
+            self.share.model.leverage.fade(keep)
+            self.share.meet(batch, weights, directions)
+            when(is_new, lambda: self._extend_support(rows, is_rescaled))
+            directions = tf.cond(
+                is_new, lambda: self._directions(size / self.sampled), lambda: directions
+            )
+        measure, batch = self._measure(rows, 1.0), self.scales.limited(batch)
         # Sampling has already weighted the data, and one row's weight could not be kept anyway.
-        weights = tf.concat([counts, tf.exp(measure.atom_log_weights)], 0)
-        both = tr.join([batch, measure.atoms], self.time_step_spec.observation)
-        self._descent.step(both, tf.math.divide_no_nan(weights, tf.reduce_sum(weights))[None, None])
-        # The newest member follows the fit, and stays as it is once the next draw begins.
-        is_new = self._draw_number != self.collect_policy._num_draws
-        older = tf.cond(is_new, lambda: self._members[:-1], lambda: self._members[1:])
-        self._members.assign(tf.concat([self._descent.parameters(), older], 0))
-        self._draw_number.assign(self.collect_policy._num_draws)
-        self.collect_policy._rewind()
+        shares = counts / tf.reduce_sum(counts)
+        if measure.atoms is not None:
+            batch = tr.join([batch, measure.atoms], self._spec())
+            shares = tf.concat(
+                [shares * tf.reduce_sum(measure.row_weights), measure.atom_weights], 0
+            )
+        self.descent.step(batch, shares[None, None], directions)
+        self._keep(directions, tf.cond(is_new, lambda: self.members[:-1], lambda: self.members[1:]))
 
-    def _build(self, optimizer: Any, seed: tf.Tensor) -> tf.Tensor:
-        settings = self._settings
-        initial = self._q.network.initial_parameters(settings.num_members, seed=seed)
-        self._descent = TdDescent(
-            self._q,
-            initial[:1],
-            optimizer,
-            learning_rate=settings.learning_rate,
-            gamma=self._gamma,
-            target_period=settings.target_period,
-        )
-        self._draw_number = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self._report("prior_mass")
-        return initial
+    def is_due(self, data: Data) -> tf.Tensor:
+        wait = tf.minimum(_GROWTH_PER_FIT * tf.cast(data.seen, tf.float32), _LONGEST_WAIT)
+        period = self._settings.refit_period * tf.cast(data.stream.num_environments, tf.int64)
+        return (tf.cast(data.waiting, tf.float32) >= wait) & (data.ended | (data.waiting >= period))
+
+    def _redraw(self) -> None:
+        self.draw.assign(self.seeds())
+
+    def _keep(self, directions: tf.Tensor, older: tf.Tensor) -> None:
+        self.members.assign(tf.concat([self.descent.members(directions), older], 0))
+        self.fits.assign_add(1)
+
+    def _count(self, data: View) -> tf.Tensor:
+        """Counts the new transitions. Says whether the inputs were rescaled, and all recounted."""
+        share, store = self.share, data.store
+        if share is None:
+            return self._rescale_on_doubling(data)
+        ids, _, times = tf.unique_with_counts(data.pending)
+        meet = functools.partial(share.meet, directions=self.model.parts(self.members[:1]).drawn)
+        data.in_blocks(ids, tf.cast(times, tf.float32), self._block_rows, meet)
+        is_rescaled = self._rescale_on_doubling(data)
+        ids = tf.range(tf.where(is_rescaled, store.size, 0))
+        data.in_blocks(ids, store.counts(ids), self._block_rows, share.count)
+        if self._base is not None:
+            self._extend_support(data.rows(self.seeds()), is_rescaled)
+        return is_rescaled
+
+    def _extend_support(self, rows: Rows, is_rescaled: tf.Tensor) -> None:
+        """Shows the local prior where the base measure has mass: more so after a restart."""
+        base, share = self._base, self.share
+        if base is None or share is None:
+            return
+
+        def extend(_: tf.Tensor) -> None:
+            atoms, usable = base.sample(self._block_rows, rows, 1.0, self.seeds())
+            share.extend_support(atoms, usable, self.seeds())
+
+        repeat(tf.where(is_rescaled, _SUPPORT_BLOCKS, 1), extend)
+
+    def _rescale(self, observation: Any) -> None:
+        super()._rescale(observation)
+        if self.share is not None:
+            self.share.restart(self.model.vectors(observation))

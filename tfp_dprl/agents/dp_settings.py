@@ -2,89 +2,74 @@
 
 import dataclasses
 
-from tfp_dprl.agents.base import Settings
+from tfp_dprl.agents._retired import RetiredDpSettings
+from tfp_dprl.agents._settings import Settings
 from tfp_dprl.rl._checks import check_choice, check_count, check_number
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DpDqnSettings(Settings):
+class DpDqnSettings(Settings, RetiredDpSettings):
     """The settings of `DpDqnAgent`. Rewards are in units of the return scale.
 
     Attributes:
-      num_members: How many of the latest fitted draws make up the ensemble.
-      concentration: How many transitions the prior is worth. 0 is the Bayesian bootstrap.
-      truncation: Prior atoms in a draw. By default 100, plus one for each action of each
-        state that has been visited more than once.
+      num_members: How many of the latest fits make up the ensemble.
+      concentration: How many transitions the prior is worth: at each state and action under
+        the balanced loss, and in all under the literal one. 0 is the Bayesian bootstrap.
       prior_reward: The mean reward of a prior atom. Above 1 it is optimistic.
-      prior_reward_std: Its standard deviation.
-      prior_states: Where atoms go unless `base_measure` is given. "seen" is `rl.SeenStates`.
-        "uniform" is the same, except that one-hot states need not have been seen.
-      loss: "literal" weights each atom as drawn (Eq. 16). "balanced" gives each distinct
-        state and action the same expected weight, and lets the draw mix the targets within it.
-      radius: Under the balanced loss, an atom this close to a stored transition with the same
-        action counts as tried. Features span at most [-1, 1].
-      estimate_reward_noise: Under the balanced loss, give the prior more weight on a tried
-        state and action, in step with the standard error of its mean reward.
-      random_weights: False replaces the weights by their means, which leaves optimism alone.
-      learning_rate: Of the default optimizer.
-      batch_size: Stored transitions in a step. A quarter as many prior atoms join them.
-      steps_per_transition: Gradient steps in a fit, for each new transition.
-      min_steps: The fewest steps in a fit.
-      max_steps: The most.
-      target_period: Steps between refreshes of the targets.
+      random_weights: False draws nothing anew, which leaves optimism alone.
+      loss: "balanced" weighs the prior against the count of each state and action. "literal"
+        weighs it against all the data (Eq. 16).
+      truncation: Prior atoms in a draw, under the literal loss or with a `base_measure`. By
+        default 100.
+      prior_reward_std: The standard deviation of their rewards.
+      refit_period: In a longer episode, fit its draw again every so many steps, if `train` is
+        given them.
+      min_steps: The fewest gradient steps in a fit.
+      max_steps: The most. It prevails over `min_steps`.
     """
 
     num_members: int = 5
-    concentration: float = 2.0
-    truncation: int | None = None
+    concentration: float = 0.3
     prior_reward: float = 2.0
-    prior_reward_std: float = 0.3
-    prior_states: str = "seen"
-    loss: str = "balanced"
-    radius: float = 0.5
-    estimate_reward_noise: bool = True
     random_weights: bool = True
-    learning_rate: float = 1e-3
-    batch_size: int = 128
-    steps_per_transition: float = 2.0
-    min_steps: int = 16
+    loss: str = "balanced"
+    truncation: int | None = None
+    prior_reward_std: float = 0.3
+    refit_period: int = 50
+    min_steps: int = 48
     max_steps: int = 400
-    target_period: int = 4
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("concentration", "prior_reward_std", "radius"):
+        for name in ("concentration", "prior_reward_std"):
             check_number(name, getattr(self, name), low=0)
-        for name in ("learning_rate", "steps_per_transition"):
-            check_number(name, getattr(self, name), positive=True)
-        for name in ("batch_size", "min_steps", "max_steps", "target_period"):
-            check_count(name, getattr(self, name), high=65_536)
-        if self.min_steps > self.max_steps:
-            raise ValueError(f"min_steps, {self.min_steps}, exceeds max_steps, {self.max_steps}.")
+        check_number("prior_reward", self.prior_reward)
+        check_choice("random_weights", self.random_weights, (True, False))
+        check_choice("loss", self.loss, ("balanced", "literal"))
         if self.truncation is not None:
             check_count("truncation", self.truncation, high=1_000_000)
-        check_number("prior_reward", self.prior_reward)
-        check_choice("prior_states", self.prior_states, ("seen", "uniform"))
-        check_choice("loss", self.loss, ("balanced", "literal"))
-        for name in ("estimate_reward_noise", "random_weights"):
-            check_choice(name, getattr(self, name), (True, False))
+        check_count("refit_period", self.refit_period)
+        for name in ("min_steps", "max_steps"):
+            check_count(name, getattr(self, name), high=65_536)
 
     @classmethod
     def paper(cls) -> "DpDqnSettings":
-        """Eq. 16 as printed, concentration 2, 100 atoms, uniform states, N(0, 1) rewards.
+        """Eq. 16 as printed, concentration 2, 100 atoms, N(0, 1) rewards, one fit an episode.
 
         The paper does not give the reward's parameters or the optimiser; those are guesses.
         """
         return cls(
             normalize=False,
             clip_targets=False,
-            real_valued_steps=1,
-            real_valued_gain=1.0,
-            real_valued_gap=0.0,
-            detect_mazes=False,
-            truncation=100,
+            lookahead=1,
+            action_gap=0.0,
+            target_rate=1.0,
+            steps_per_transition=2.0,
+            concentration=2.0,
             prior_reward=0.0,
-            prior_reward_std=1.0,
-            prior_states="uniform",
             loss="literal",
+            truncation=100,
+            prior_reward_std=1.0,
+            refit_period=2**31 - 1,
+            min_steps=16,
         )

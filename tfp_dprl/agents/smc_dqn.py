@@ -9,17 +9,17 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, smc
-from tfp_dprl.agents._evidence import Evidence, Terms
-from tfp_dprl.agents._langevin import TunedLangevin
-from tfp_dprl.agents._loops import when
-from tfp_dprl.agents.base import EnsembleAgent
+from tfp_dprl.agents._smc import likelihoods
+from tfp_dprl.agents._smc.base import SmcBase
+from tfp_dprl.agents._smc.evidence import Evidence, Terms
+from tfp_dprl.agents._smc.langevin import TunedLangevin
+from tfp_dprl.agents._smc.whitened_q_function import WhitenedQFunction
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
 from tfp_dprl.networks.mlp import OneHot
-from tfp_dprl.rl import likelihoods
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import require
+from tfp_dprl.rl._loops import when
 from tfp_dprl.rl.store import Reader
-from tfp_dprl.rl.whitened_q_function import WhitenedQFunction
 
 tfd = tfp.distributions
 
@@ -29,7 +29,7 @@ _MOVES_PER_BATCH = 8  # A step of more moves would overfit one minibatch, and dr
 _PRIOR_REACH = 1.5  # In deviations of the prior, for clip_targets.
 
 
-class SmcDqnAgent(EnsembleAgent):
+class SmcDqnAgent(SmcBase):
     """Algorithm 3 of van der Vaart, Yorke-Smith and Spaan (2024).
 
     The members are particles of a posterior over the Q-network, given the data and the

@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from tfp_dprl.agents.base import Settings
+from tfp_dprl.agents._smc.base import BaseSettings
 from tfp_dprl.rl._checks import check_choice, check_count, check_number
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SmcDqnSettings(Settings):
+class SmcDqnSettings(BaseSettings):
     """The settings of `SmcDqnAgent`. Values are in units of the return scale.
 
     Attributes:

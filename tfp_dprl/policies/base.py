@@ -9,28 +9,21 @@ from tf_agents.trajectories import policy_step
 from tf_agents.trajectories import time_step as ts
 from tf_agents.utils import nest_utils
 
-from tfp_dprl.rl.q_function import QFunction
+from tfp_dprl.rl.actions import in_spec
 
 
 class EnsemblePolicy(tf_policy.TFPolicy):
-    """Acts on the values of an ensemble. It refers to parameters only, never to an agent.
+    """Acts on the values of an ensemble. It refers to parameters only, never to an agent."""
 
-    `members` is `[members, parameters]`, which the agent keeps up to date.
-    """
-
-    def __init__(
-        self, time_step_spec: ts.TimeStep, action_spec: Any, q: QFunction, members: tf.Variable
-    ) -> None:
+    def __init__(self, time_step_spec: ts.TimeStep, action_spec: Any) -> None:
         super().__init__(time_step_spec, action_spec, clip=False)
-        self._q = q
-        self._members = members
         self._compiled = _untracked(
             tf.function(self._choose_flat, autograph=False, reduce_retracing=True)
         )
 
     def q_values(self, observations: Any) -> tf.Tensor:
         """Each member's action values in the rewards' units, `[members, batch, actions]`."""
-        return self._q.in_rewards_units(self._members, self._conform(observations))
+        return self._values(self._conform(observations))
 
     def action(
         self, time_step: ts.TimeStep, policy_state: Any = (), seed: Any = None
@@ -38,6 +31,10 @@ class EnsemblePolicy(tf_policy.TFPolicy):
         """As for any `TFPolicy`. `policy_state` and `seed` are not used."""
         # TFPolicy's own checks and reset logic cost more than the network does.
         return self._action(time_step, policy_state, seed)
+
+    @abc.abstractmethod
+    def _values(self, observation: Any) -> tf.Tensor:
+        """`q_values`, of observations that match the spec."""
 
     @abc.abstractmethod
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
@@ -63,11 +60,7 @@ class EnsemblePolicy(tf_policy.TFPolicy):
         return self._as_action(tf.reshape(index, tf.shape(step_type)))
 
     def _as_action(self, index: tf.Tensor) -> Any:
-        (spec,) = tf.nest.flatten(self.action_spec)
-        action = tf.cast(index + int(spec.minimum.item()), spec.dtype)
-        return tf.nest.pack_sequence_as(
-            self.action_spec, [action[(..., *[None] * spec.shape.rank)]]
-        )
+        return in_spec(index, self.action_spec)
 
     def _conform(self, observations: Any, outer_rank: int = 1) -> Any:
         """Converts observations to the spec's dtypes, after checking their shapes."""

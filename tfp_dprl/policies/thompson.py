@@ -1,4 +1,4 @@
-"""The policy that explores: one member of the ensemble for a whole episode."""
+"""The policy that explores: one draw from the posterior for a whole episode."""
 
 from typing import Any
 
@@ -7,19 +7,20 @@ from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
 from tfp_dprl.policies.base import EnsemblePolicy
-from tfp_dprl.policies.trail import Trail
 from tfp_dprl.rl.frames import LAST, MID
-from tfp_dprl.rl.q_function import QFunction
 from tfp_dprl.rl.resizable import Resizable
+from tfp_dprl.rl.values import ValueModel
+
+_TRAIL = 128  # Steps that the policy remembers: a longer loop is broken only by learning.
 
 
 class ThompsonPolicy(EnsemblePolicy):
     """Gives each environment a member at the start of an episode, and acts greedily on it.
 
-    The member's parameters are copied, so training cannot change them mid-episode. They
-    are kept in a variable rather than in `policy_state`, which many loops drop; so one
-    policy serves one batch of environments at a time. Ties break at random. In a maze
-    (see `Settings.detect_mazes`), it avoids an action that has already led it in a circle.
+    The member's parameters are copied, so training cannot change them under it; only DP-DQN's
+    policy takes up a newer fit, every `refit_period` steps. They are kept in a variable rather
+    than in `policy_state`, which many loops drop; so one policy serves one batch of environments
+    at a time. Ties break at random.
 
     Made by an agent, as its `collect_policy`.
     """
@@ -28,82 +29,84 @@ class ThompsonPolicy(EnsemblePolicy):
         self,
         time_step_spec: ts.TimeStep,
         action_spec: Any,
-        q: QFunction,
+        model: ValueModel,
         members: tf.Variable,
         *,
-        in_turn: bool,
+        fits: tf.Variable,
+        refit_period: int | None,
         redraw_period: int,
         seed: _seeds.Seed | None,
     ) -> None:
-        """Takes the arguments of `EnsemblePolicy`, and three more.
+        """Reads `members`, `[members, parameters]`, which the agent keeps up to date.
 
         Args:
-          in_turn: Hand the members out in order, from the first after each `_rewind`, rather
-            than uniformly at random.
+          fits: Counts the updates of `members`.
+          refit_period: If given, the members are fits with the newest first. They are handed out
+            in that order, and an episode looks for a newer one every so many steps. Otherwise
+            they are drawn uniformly.
           redraw_period: An episode gets another member every so many steps, or every twice
             the longest finished episode if that is more.
           seed: For the members and the ties.
         """
-        super().__init__(time_step_spec, action_spec, q, members)
-        self._in_turn = in_turn
-        self._seeds = _seeds.Stream(seed)
-        self._held = Resizable(tf.float32, members.shape[1:])
-        self._age = Resizable(tf.int32)
-        self._trail = Trail()
-        self._turn = tf.Variable(0, trainable=False)
-        self._period = tf.Variable(redraw_period, trainable=False)
-        self._num_draws = tf.Variable(0, dtype=tf.int64, trainable=False)
+        super().__init__(time_step_spec, action_spec)
+        self.model, self.members, self.fits = model, members, fits
+        self._refit_period = refit_period
+        self.seeds = _seeds.Stream(seed)
+        # For each environment: its member, its steps so far, and `fits` when it got the member.
+        self.held, self.clocks = Resizable(tf.float32, members.shape[1:]), Resizable(tf.int64, [2])
+        self.trail = Resizable(tf.float32, [_TRAIL])
+        self.turn, self.turn_began, self.period = (
+            tf.Variable(value, dtype=tf.int64, trainable=False) for value in (0, 0, redraw_period)
+        )
 
     @property
     def _num_environments(self) -> tf.Tensor:
         """The size of the last batch acted on; 0 before the first."""
-        return self._age.length
+        return self.clocks.length
 
-    def _rewind(self) -> None:
-        self._turn.assign(0)
+    def _values(self, observation: Any) -> tf.Tensor:
+        return self.model(self.members, observation)
 
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
-        seed = self._seeds()
-        count = tf.size(step_type)
-        age = tf.cond(
-            self._num_environments == count, self._age.read, lambda: tf.zeros_like(step_type)
+        count, fits = tf.size(step_type), self.fits.read_value()
+        clocks, trail = tf.cond(
+            self._num_environments == count,
+            lambda: (self.clocks.read(), self.trail.read()),
+            lambda: (tf.zeros([count, 2], tf.int64), tf.zeros([count, _TRAIL])),
         )
-        is_last = step_type == LAST
-        # A bandit's steps are all LAST, so LAST draws too.
-        finished = tf.reduce_max(tf.where(is_last, age, 0))
-        period = self._period.assign(tf.maximum(self._period, 2 * finished))
-        is_bandit = tf.reduce_any(is_last & (age == 1))
-        age = tf.where(step_type == MID, age, 0)
-        self._age.assign(age + 1)
+        (age, fitted), is_last = tf.unstack(clocks, 2, 1), step_type == LAST
+        finished = tf.reduce_max(age * tf.cast(is_last, tf.int64))
+        period = self.period.assign(tf.maximum(self.period, 2 * finished))
+        age *= tf.cast(step_type == MID, tf.int64)  # A bandit's steps are all LAST, so LAST draws.
         redraws = age % period == 0
-        tf.cond(
-            tf.reduce_any(redraws), lambda: self._redraw(redraws, is_last, is_bandit), lambda: None
-        )
-        values = self._q(self._held.read(), observation, shared=False)[:, 0]
-        return self._trail.choose(
-            values,
-            observation,
-            lambda values: self._best(values, observation, seed),
-            is_maze=self._q.is_maze.read_value(),
-            goes_on=age > 0,
-        )
+        if self._refit_period:
+            redraws |= (age % self._refit_period == 0) & (fitted != fits)
+        self.clocks.assign(tf.stack([age + 1, tf.where(redraws, fits, fitted)], 1))
+        tf.cond(tf.reduce_any(redraws), lambda: self._redraw(redraws, is_last), lambda: None)
 
-    def _redraw(self, redraws: tf.Tensor, is_last: tf.Tensor, is_bandit: tf.Tensor) -> None:
-        count, members = tf.size(redraws), self._members.shape[0]
-        # An ordinary environment ignores the action at LAST, so that draw uses up no turn.
-        used = tf.reduce_sum(tf.cast(redraws & ~is_last, tf.int32))
-        if self._in_turn:
-            index = (self._turn + tf.cumsum(tf.cast(redraws, tf.int32), exclusive=True)) % members
-            self._turn.assign((self._turn + used) % members)
+        trail = tf.where(age[:, None] > 0, trail, float("inf"))
+        values, marks = self.model.explore(self.held.read(), observation, trail)
+        action = self.model.actions.best(values, observation, self.seeds())
+        taken = tf.gather(marks, action[:, None], batch_dims=1)
+        self.trail.assign(tf.concat([trail[:, 1:], taken], 1))
+        return action
+
+    def _redraw(self, redraws: tf.Tensor, is_last: tf.Tensor) -> None:
+        if self._refit_period:
+            turn = self.turn * tf.cast(self.turn_began == self.fits, tf.int64)
+            index = turn + tf.cumsum(tf.cast(redraws, tf.int64), exclusive=True)
+            index %= self.members.shape[0]
+            # An ordinary environment ignores the action at LAST, so that draw uses up no turn.
+            self.turn.assign(turn + tf.math.count_nonzero(redraws & ~is_last))
+            self.turn_began.assign(self.fits)
         else:
-            index = self._uniform_members(count, self._seeds())
-        self._num_draws.assign_add(tf.cast((used > 0) | is_bandit, tf.int64))
-        drawn = tf.gather(self._members.read_value(), index)
-        self._held.assign(
+            index = self._uniform_members(tf.size(redraws), self.seeds())
+        drawn = tf.gather(self.members.read_value(), index)
+        self.held.assign(
             tf.cond(
                 tf.reduce_all(redraws),
                 lambda: drawn,
-                lambda: tf.where(redraws[:, None], drawn, self._held.read()),
+                lambda: tf.where(redraws[:, None], drawn, self.held.read()),
             )
         )
 
@@ -112,15 +115,8 @@ class ThompsonPolicy(EnsemblePolicy):
         member_seed, tie_seed = _seeds.split(seed)
         drawn = self._uniform_members(tf.size(state), member_seed)
         member = tf.where(state == 0, drawn, state - 1)
-        values = tf.transpose(self._q(self._members, observation), [1, 0, 2])
-        index = self._best(tf.gather(values, member, batch_dims=1), observation, tie_seed)
-        return self._as_action(index), member + 1
+        values = tf.gather(tf.transpose(self._values(observation), [1, 0, 2]), member, batch_dims=1)
+        return self._as_action(self.model.actions.best(values, observation, tie_seed)), member + 1
 
     def _uniform_members(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_uniform([count], seed, 0, self._members.shape[0], tf.int32)
-
-    def _best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor) -> tf.Tensor:
-        values = self._q.masked(values, observation)
-        is_best = values == tf.reduce_max(values, 1, keepdims=True)
-        lots = tf.random.stateless_uniform(tf.shape(values), seed)
-        return tf.argmax(tf.where(is_best, lots, -1.0), 1, tf.int32)
+        return tf.random.stateless_uniform([count], seed, 0, self.members.shape[0], tf.int32)

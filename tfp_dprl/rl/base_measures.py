@@ -8,7 +8,7 @@ import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl.q_function import QFunction
+from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.states import States
 from tfp_dprl.rl.store import Rows
 
@@ -24,7 +24,7 @@ class BaseMeasure:
         normal reward. Or a joint TFP distribution over whole transitions, whose parts
         are named like the fields of `Transition`.
       spec: The observation spec.
-      q: Gives the action mask and the return scale.
+      actions: Says which actions a state allows.
       reward_mean: Of completed transitions, in units of the return scale.
       reward_std: Likewise.
     """
@@ -33,13 +33,13 @@ class BaseMeasure:
         self,
         source: States | tfp.distributions.Distribution,
         spec: Any,
-        q: QFunction,
+        actions: DiscreteActions,
         *,
         reward_mean: float,
         reward_std: float,
     ) -> None:
         self._source: Any = source
-        self._spec, self._q = spec, q
+        self._spec, self._actions = spec, actions
         self._reward_mean, self._reward_std = reward_mean, reward_std
         if isinstance(source, States):
             source._check(spec)
@@ -52,22 +52,26 @@ class BaseMeasure:
             )
 
     def sample(
-        self, count: tf.Tensor, seen: Rows, seed: tf.Tensor
+        self, count: tf.Tensor, seen: Rows, scale: tf.Tensor, seed: tf.Tensor
     ) -> tuple[tr.Transition, tf.Tensor]:
-        """Returns `count` atoms, and which of them may be used: those with an allowed action."""
+        """Returns `count` atoms, and which of them may be used: those with an allowed action.
+
+        `scale` is the return scale.
+        """
         source_seed, action_seed, reward_seed = _seeds.split(seed, 3)
         if isinstance(self._source, States):
             atoms = self._source._sample(count, self._spec, seen, source_seed)
         else:
             atoms = self._from_distribution(count, source_seed)
         if not isinstance(atoms, tr.Transition):
-            lots = tf.random.stateless_uniform([count, self._q.num_actions], action_seed)
-            action = tf.argmax(self._q.masked(lots, atoms), 1, tf.int32)
+            action = self._actions.sample(atoms, action_seed)
             reward = tf.random.stateless_normal(
                 [count], reward_seed, self._reward_mean, self._reward_std
             )
-            atoms = tr.Transition(atoms, action, reward * self._q.unit, tf.zeros([count]), atoms)
-        return atoms, tf.gather(self._q.allowed(atoms.observation), atoms.action, batch_dims=1)
+            atoms = tr.Transition(atoms, action, reward * scale, tf.zeros([count]), atoms)
+        return atoms, tf.gather(
+            self._actions.allowed(atoms.observation), atoms.action, batch_dims=1
+        )
 
     def _from_distribution(self, count: tf.Tensor, seed: tf.Tensor) -> Any:
         draws = self._source.sample(count, seed=seed)

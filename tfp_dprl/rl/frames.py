@@ -1,11 +1,12 @@
 """From TF-Agents' frames to n-step transitions."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfp_dprl.rl.resizable import Resizable
-from tfp_dprl.rl.transitions import Transition, is_real_valued
+from tfp_dprl.rl.transitions import Transition
 
 # TF-Agents' step types, and one for padding.
 FIRST, MID, LAST, _PADDING = 0, 1, 2, -1
@@ -46,13 +47,15 @@ class _Windows(NamedTuple):
     discount: tf.Tensor
 
 
-def _windows(frames: Frames, steps: int, gamma: float, is_short: tf.Tensor) -> _Windows:
+def _windows(frames: Frames, steps: int, gamma: float, joins: tf.Tensor | None) -> _Windows:
     """Finds the transitions that complete at each frame after the first `steps`.
 
     A terminal transition completes at its own last frame. One that bootstraps completes
     a frame later, when its next observation arrives. Since that depends on no later
     frame, transitions come out in the same order however the frames were cut up.
-    One that starts at a frame where `is_short` holds has a single step.
+
+    `joins[..., t, k - 1]` says whether a transition that starts k frames before frame t may
+    take in that frame's step too. None lets all.
     """
     length = tf.shape(frames.reward)[1]
     acted = frames.acted
@@ -70,6 +73,10 @@ def _windows(frames: Frames, steps: int, gamma: float, is_short: tf.Tensor) -> _
             & (following != FIRST)
         )
 
+    def joined(lag: int, size: int) -> tf.Tensor:
+        """Whether a run from `lag` frames ago goes on after `size` steps."""
+        return True if joins is None else ago(joins[..., size - 1], lag - size)
+
     now = tf.zeros_like(ago(frames.step_type, 0)) + tf.range(steps, length)
     terminates = ago(acted, 0) & (ago(frames.discount, 0) == 0)
     time_is_up = ago(frames.step_type, 0) == LAST
@@ -82,9 +89,11 @@ def _windows(frames: Frames, steps: int, gamma: float, is_short: tf.Tensor) -> _
                 valid &= linked(lag)
                 factor = gamma * ago(frames.discount, lag)
                 reward, discount = ago(frames.reward, lag) + factor * reward, factor * discount
-            is_complete = valid if size == 1 else valid & ~ago(is_short, lag)
+            is_complete = valid
+            for earlier in range(1, size):
+                is_complete &= joined(lag, earlier)
             if newest and size < steps:
-                is_complete &= time_is_up | ago(is_short, lag)
+                is_complete &= time_is_up | tf.logical_not(joined(lag, size))
             # What follows a termination never matters, so it must not keep equal rows apart.
             successor = now if newest else now - lag
             runs.append(_Windows(is_complete, now - lag, successor, reward, discount))
@@ -121,7 +130,7 @@ def _padding(like: Frames, steps: int) -> Frames:
 def sampled_transitions(frames: Frames, steps: int, gamma: float) -> tuple[Transition, tf.Tensor]:
     """The transition that starts each row of a replay sample, and whether there is one."""
     frames = _after(_padding(frames, steps), frames)
-    windows = _windows(frames, steps, gamma, tf.zeros_like(frames.acted))
+    windows = _windows(frames, steps, gamma, None)
     count, runs = tf.shape(frames.reward)[0], 2 * steps
     starts_row = tf.reshape(windows.valid & (windows.start == steps), [count, -1])
     first = tf.argmax(starts_row, 1, tf.int32)
@@ -139,14 +148,11 @@ class FrameStream(tf.Module):
       observation_spec: A `tf.TensorSpec`, or a nest of them.
       steps: The most rewards in a transition.
       gamma: The discount factor.
-      real_only: Take one step from an observation that holds whole numbers alone.
     """
 
-    def __init__(
-        self, observation_spec: Any, steps: int, gamma: float, *, real_only: bool = False
-    ) -> None:
+    def __init__(self, observation_spec: Any, steps: int, gamma: float) -> None:
         super().__init__()
-        self._steps, self._gamma, self._real_only = steps, gamma, real_only
+        self._steps, self._gamma = steps, gamma
         integer, real = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
         specs = Frames(integer, observation_spec, integer, integer, real, real)
         self._tail = [Resizable(s.dtype, [steps, *s.shape]) for s in tf.nest.flatten(specs)]
@@ -159,8 +165,7 @@ class FrameStream(tf.Module):
     def transitions(self, frames: Frames) -> Transition:
         """The transitions that `frames` complete, in order of time. Changes nothing."""
         frames = self._with_tail(frames)
-        is_short = ~is_real_valued(frames.observation, 2) & self._real_only
-        windows = _windows(frames, self._steps, self._gamma, is_short)
+        windows = _windows(frames, self._steps, self._gamma, self._joins(frames))
         by_time = tf.cast(tf.where(tf.transpose(windows.valid, [1, 0, 2])), tf.int32)
         return _transitions(frames, windows, tf.gather(by_time, [1, 0, 2], axis=1))
 
@@ -176,6 +181,10 @@ class FrameStream(tf.Module):
         for variable, leaf in zip(self._tail, leaves, strict=True):
             variable.assign(leaf[:, -self._steps :])
 
+    def _joins(self, frames: Frames) -> tf.Tensor | None:
+        """The argument of `_windows`, for frames that begin with the tail."""
+        return None
+
     def _with_tail(self, frames: Frames) -> Frames:
         tail = tf.cond(
             self.num_environments == tf.shape(frames.reward)[0],
@@ -183,3 +192,47 @@ class FrameStream(tf.Module):
             lambda: tf.nest.flatten(_padding(frames, self._steps)),
         )
         return _after(tf.nest.pack_sequence_as(frames, tail), frames)
+
+
+class NearbyFrameStream(FrameStream):
+    """Joins up to `steps` steps into one transition, while they stay near its first state.
+
+    A network cannot tell near states apart, so bootstrapping from one only compounds its error.
+    From a far state it is safe, and spares the first action the blame for later exploration.
+
+    Args:
+      observation_spec: As for `FrameStream`, like `steps` and `gamma`.
+      locate: Maps a batch of observations to vectors, of which near ones are less than 1 apart.
+    """
+
+    def __init__(
+        self, observation_spec: Any, steps: int, gamma: float, locate: Callable[[Any], tf.Tensor]
+    ) -> None:
+        super().__init__(observation_spec, steps, gamma)
+        self._locate = locate
+        # `locate` changes as the agent learns, and a second verdict on the tail could drop a step.
+        self.verdicts = Resizable(tf.bool, [steps, steps - 1])
+
+    def advance(self, frames: Frames) -> None:
+        last = tf.nest.map_structure(lambda x: x[:, -2 * self._steps :], self._with_tail(frames))
+        self.verdicts.assign(self._joins(last)[:, -self._steps :])
+        super().advance(frames)
+
+    def _joins(self, frames: Frames) -> tf.Tensor:
+        steps, shape = self._steps, tf.shape(frames.reward)
+        points = self._locate(
+            tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), frames.observation)
+        )
+        points = tf.reshape(points, [shape[0], shape[1], points.shape[1]])
+        squares = [
+            tf.reduce_sum(
+                tf.math.squared_difference(points[:, steps:], points[:, steps - k : -k]), 2
+            )
+            for k in range(1, steps)
+        ]
+        earlier = tf.cond(
+            self.verdicts.length == shape[0],
+            self.verdicts.read,
+            lambda: tf.zeros([shape[0], steps, steps - 1], tf.bool),
+        )
+        return tf.concat([earlier, tf.stack(squares, 2) < 1], 1)

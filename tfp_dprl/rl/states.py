@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
 from tfp_dprl.networks.mlp import OneHot
@@ -32,11 +33,10 @@ class SeenStates(States):
     is a variant of the Dirichlet-process posterior.
 
     Args:
-      novel_share: The share of atoms whose real-valued entries are redrawn, uniformly in a
-        box around the seen states. Entries that hold whole numbers (indicators, pixels,
-        masks) are never changed.
-      margin: How far that box reaches past the seen range on each side, as a fraction of
-        the range. It stays within the spec's bounds.
+      novel_share: The share of atoms whose floating-point entries are moved at random.
+      margin: How far an entry may move, as a fraction of its interquartile range over the
+        seen states. So one that seldom changes, like a rare indicator, stays as it is.
+        It stays within the spec's bounds.
     """
 
     def __init__(self, *, novel_share: float = 1.0, margin: float = 0.25) -> None:
@@ -50,9 +50,7 @@ class SeenStates(States):
         keys, state = tf.unique(seen.state_key)
         one_row_each = tf.math.unsorted_segment_max(seen.ids, state, tf.size(keys))
         choice = tf.random.stateless_uniform([count], row_seed, 0, tf.size(keys), tf.int32)
-        states = seen.read(tf.gather(one_row_each, choice)).observation
-        if isinstance(states, OneHot):
-            return states
+        states = tr.dense(seen.read(tf.gather(one_row_each, choice)).observation, spec)
         is_novel = tf.random.stateless_uniform([count], novel_seed) < self._novel_share
         leaves = [
             self._surroundings(leaf, leaf_spec, is_novel, leaf_seed)
@@ -67,13 +65,12 @@ class SeenStates(States):
     ) -> tf.Tensor:
         if not spec.dtype.is_floating:
             return leaf
-        low, high = tf.reduce_min(leaf, 0), tf.reduce_max(leaf, 0)
-        margin = self._margin * (high - low)
-        low = tf.maximum(low - margin, getattr(spec, "minimum", -np.inf))
-        high = tf.minimum(high + margin, getattr(spec, "maximum", np.inf))
-        novel = tf.random.stateless_uniform(tf.shape(leaf), seed, low, high, leaf.dtype)
-        is_real = tf.reduce_any(leaf != tf.round(leaf), 0)
-        return tf.where(tf.reshape(is_novel, [-1] + [1] * spec.shape.rank) & is_real, novel, leaf)
+        low, high = tf.unstack(tfp.stats.percentile(leaf, [25.0, 75.0], axis=0), 2)
+        reach = self._margin * (high - low)
+        moves = reach * tf.random.stateless_uniform(tf.shape(leaf), seed, -1, 1, leaf.dtype)
+        novel = tf.maximum(leaf + moves, getattr(spec, "minimum", -np.inf))
+        novel = tf.minimum(novel, getattr(spec, "maximum", np.inf))
+        return tf.where(tf.reshape(is_novel, [-1] + [1] * spec.shape.rank), novel, leaf)
 
 
 class OneHotStates(States):
@@ -146,17 +143,3 @@ class SpecStates(BoxStates):
             )
             for leaf in tf.nest.flatten(spec)
         ]
-
-
-class UniformStates(SeenStates):
-    """Uniform over what the data suggest is the support: all one-hot vectors, or a box."""
-
-    def _sample(self, count: tf.Tensor, spec: Any, seen: Rows, seed: tf.Tensor) -> Any:
-        states = super()._sample(count, spec, seen, seed)
-        if tf.nest.is_nested(spec):
-            return states
-        uniform = OneHotStates()._sample(count, spec, seen, seed)
-        if isinstance(states, OneHot):
-            return uniform
-        is_one_hot = tf.reduce_all(tr.one_hot_position(states) >= 0)
-        return tf.cond(is_one_hot, lambda: tr.dense(uniform, spec), lambda: states)

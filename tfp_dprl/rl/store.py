@@ -13,6 +13,9 @@ from tfp_dprl.rl.resizable import Resizable
 DEFAULT_BYTES = 4 * 2**30
 _BYTES_PER_ROW = 100  # The scalar columns and an entry of the hash table.
 
+# A fit looks at a random part of a larger store, which keeps its cost flat.
+ROWS_PER_FIT = 16_384
+
 Result = TypeVar("Result")
 Reader: TypeAlias = Callable[[tf.Tensor], tr.Transition]
 
@@ -35,6 +38,13 @@ class Rows(NamedTuple):
     action: tf.Tensor
     reward: tf.Tensor
     read: Reader
+
+    @classmethod
+    def of(cls, batch: tr.Transition, counts: tf.Tensor) -> "Rows":
+        """The transitions of a batch, as rows."""
+        keys = tr.state_keys(batch.observation)
+        ids = tf.range(tf.size(counts))
+        return cls(ids, counts, keys, batch.action, batch.reward, lambda i: tr.take(batch, i))
 
 
 def subsample(

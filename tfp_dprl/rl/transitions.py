@@ -69,16 +69,6 @@ def one_hot_position(observation: Any) -> tf.Tensor:
     return tf.where(is_one_hot, tf.argmax(rows, 1, tf.int32), -1)
 
 
-def is_real_valued(observation: Any, outer_rank: int = 1) -> tf.Tensor:
-    """Whether each observation holds anything but whole numbers, and so may never repeat."""
-    leaves = tf.nest.flatten(observation)
-    found = tf.fill(tf.shape(leaves[0])[:outer_rank], False)
-    for leaf in leaves:
-        if leaf.dtype.is_floating:
-            found |= tf.reduce_any(leaf != tf.floor(leaf), list(range(outer_rank, leaf.shape.rank)))
-    return found
-
-
 def dense(observation: Any, spec: Any) -> Any:
     """Writes out observations that are given by position; others pass through."""
     if not isinstance(observation, OneHot):

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfp_dprl.rl import mazes
+from tfp_dprl.agents._smc import mazes
 from tfp_dprl.rl.resizable import Resizable
 from tfp_dprl.rl.transitions import flat_rows
 

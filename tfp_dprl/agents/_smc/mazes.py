@@ -6,6 +6,7 @@ values. A greedy agent would spend whole episodes at a wall.
 
 import tensorflow as tf
 
+from tfp_dprl.agents._smc.frames import is_real_valued
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.store import Rows
 
@@ -33,7 +34,7 @@ class MazeDetector(tf.Module):
 
     def observe(self, batch: tr.Transition) -> None:
         goes_on = batch.discount > 0
-        is_unlike = tr.is_real_valued(batch.observation) | (goes_on & (batch.reward > 0))
+        is_unlike = is_real_valued(batch.observation) | (goes_on & (batch.reward > 0))
         stays = tr.state_keys(batch.observation) == tr.state_keys(batch.next_observation)
         self._has_wall.assign(self._has_wall | tf.reduce_any(goes_on & stays))
         self._is_ruled_out.assign(self._is_ruled_out | tf.reduce_any(is_unlike))

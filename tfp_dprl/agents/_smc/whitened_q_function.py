@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfp_dprl.agents._smc.q_function import QFunction
 from tfp_dprl.networks.mlp import OneHot, linear
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl.q_function import QFunction
 
 
 class WhitenedQFunction(QFunction):

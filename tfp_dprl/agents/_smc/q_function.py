@@ -1,17 +1,16 @@
 """Action values as a function of flat parameters and raw observations."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
+from tfp_dprl.agents._smc import mazes
+from tfp_dprl.agents._smc.scaling import Features
 from tfp_dprl.networks import Mlp, Network, Template
 from tfp_dprl.networks.mlp import OneHot
-from tfp_dprl.rl import mazes
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl.scaling import Features
-
-Splitter: TypeAlias = Callable[[Any], tuple[Any, tf.Tensor]]
+from tfp_dprl.rl.actions import Splitter, network_input_spec
 
 
 class QFunction(tf.Module):
@@ -51,7 +50,7 @@ class QFunction(tf.Module):
         self._splitter = splitter
         # Behind a function, so that checkpoints and exports do not try to track the nest.
         self._dense = lambda observation: tr.dense(observation, observation_spec)
-        input_spec = _network_input_spec(observation_spec, num_actions, splitter)
+        input_spec = network_input_spec(observation_spec, num_actions, splitter)
         self.features = Features(input_spec)
         self.unit = tf.Variable(1.0, trainable=False)
         self.limits = tf.Variable([-float("inf"), float("inf")], trainable=False)
@@ -152,37 +151,3 @@ class QFunction(tf.Module):
 
     def _network_input(self, observation: Any) -> Any:
         return observation if self._splitter is None else self._splitter(observation)[0]
-
-
-def _network_input_spec(observation_spec: Any, num_actions: int, splitter: Splitter | None) -> Any:
-    """Traces the splitter, to check it and to learn what it leaves for the network."""
-    if splitter is None:
-        return observation_spec
-    specs = tf.nest.flatten(observation_spec)
-    found = {}
-
-    def split(*leaves: tf.Tensor) -> None:
-        inputs, mask = splitter(tf.nest.pack_sequence_as(observation_spec, leaves))
-        # A leaf that is handed on untouched keeps its bounds.
-        untouched = {id(leaf): spec for leaf, spec in zip(leaves, specs, strict=True)}
-        found["mask"] = tf.convert_to_tensor(mask).shape
-        found["spec"] = tf.nest.map_structure(
-            lambda x: untouched.get(id(x), tf.TensorSpec(x.shape[1:], x.dtype)), inputs
-        )
-
-    try:
-        tf.function(split, autograph=False).get_concrete_function(
-            *(tf.TensorSpec([None, *spec.shape], spec.dtype) for spec in specs)
-        )
-    except Exception as error:
-        raise ValueError(
-            "observation_and_action_constraint_splitter cannot be traced, and the agent runs it "
-            "in a graph. It must map a batch of observations to (network input, mask) with "
-            f"TensorFlow operations alone: no NumPy, no Python `if` on values. Cause: {error}"
-        ) from error
-    if not found["mask"].is_compatible_with([None, num_actions]):
-        raise ValueError(
-            f"observation_and_action_constraint_splitter gave a mask of shape {found['mask']}; "
-            f"it must be [batch, {num_actions}], with one entry per action."
-        )
-    return found["spec"]

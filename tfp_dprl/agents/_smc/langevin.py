@@ -8,9 +8,9 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, mcmc
+from tfp_dprl.agents._smc.whitened_q_function import WhitenedQFunction
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl.whitened_q_function import WhitenedQFunction
 
 # Each pair is for the network and for the linear path. The linear path is close to perfectly
 # conditioned, so it can move far in a step, and momentum would only make it ring.

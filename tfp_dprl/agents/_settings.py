@@ -1,0 +1,88 @@
+"""The settings that DP-DQN and BootDQN share, and how keywords become settings."""
+
+import dataclasses
+from typing import Any
+
+from tfp_dprl.agents._retired import RetiredSettings
+from tfp_dprl.rl._checks import check_choice, check_count, check_number
+
+# What to do about the arguments that only TF-Agents' DqnAgent has.
+_DQN_ONLY = {
+    "epsilon_greedy": "drop it, since the posterior does the exploring",
+    "boltzmann_temperature": "drop it, since the posterior does the exploring",
+    "td_errors_loss_fn": "drop it, since the loss is always the squared error",
+    "target_update_period": "use target_period",
+    "target_update_tau": "use target_rate, where the settings have it",
+    "target_q_network": "drop it, since the agent keeps its own targets",
+    "gradient_clipping": "give the optimizer a clipnorm",
+    "summarize_grads_and_vars": "use debug_summaries",
+    "emit_log_probability": "drop it, since the policies emit no info",
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(RetiredSettings):
+    """Settings of the agents that fit their members by gradient descent.
+
+    Attributes:
+      num_members: The size of the ensemble.
+      normalize: Scale inputs, rewards and the network's outputs by what has been seen, and give
+        DP-DQN's network a normalised first layer and a separate output for a state's value.
+      clip_targets: Keep bootstrapped values within the range that the rewards seen and the
+        prior allow. True values lie in it, and it stops errors from feeding on themselves.
+      lookahead: The most rewards in a target, unless `n_step_update` or `replay_size` is given.
+        A target stops sooner once the state has moved far from where it began.
+      action_gap: A target is lowered by this share of what its action falls short of the best
+        one (advantage learning). `q_values` undoes it.
+      redraw_period: Where episodes do not end, draw again every so many steps.
+      learning_rate: Of the default optimizer.
+      batch_size: Stored transitions in a gradient step.
+      steps_per_transition: Gradient steps for each new transition.
+      target_period: Steps between moves of the target network.
+      target_rate: The share of the way that it moves. Below 1, a target takes the lesser of its
+        value and the current network's.
+    """
+
+    num_members: int = 10
+    normalize: bool = True
+    clip_targets: bool = True
+    lookahead: int = 5
+    action_gap: float = 0.5
+    redraw_period: int = 200
+    learning_rate: float = 1e-3
+    batch_size: int = 128
+    steps_per_transition: float = 1.0
+    target_period: int = 4
+    target_rate: float = 0.3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("num_members", self.num_members, high=100_000)
+        for name in ("normalize", "clip_targets"):
+            check_choice(name, getattr(self, name), (True, False))
+        check_count("lookahead", self.lookahead, high=100)
+        check_number("action_gap", self.action_gap, low=0, high=0.99)
+        for name in ("redraw_period", "target_period"):
+            check_count(name, getattr(self, name))
+        check_number("learning_rate", self.learning_rate, positive=True)
+        check_count("batch_size", self.batch_size, high=65_536)
+        check_number("steps_per_transition", self.steps_per_transition, positive=True)
+        check_number("target_rate", self.target_rate, positive=True, high=1)
+
+
+def in_use(kind: Any) -> list[str]:
+    """The names of a settings class's fields, but for retired ones."""
+    return [field.name for field in dataclasses.fields(kind) if "retired" not in field.metadata]
+
+
+def resolve(kind: Any, settings: Any, overrides: dict[str, Any], owner: str) -> Any:
+    """`settings`, or the defaults of their `kind`, with the keywords that `owner` was given."""
+    if not isinstance(settings, kind | None):
+        raise ValueError(f"settings must be a {kind.__name__}, got {settings!r}.")
+    if unknown := sorted(set(overrides) - {field.name for field in dataclasses.fields(kind)}):
+        advice = [f"{key}: {_DQN_ONLY[key]}. " for key in unknown if key in _DQN_ONLY]
+        raise TypeError(
+            f"{owner} has no argument or setting {', '.join(unknown)}. {''.join(advice)}"
+            f"Its settings are {', '.join(in_use(kind))}."
+        )
+    return dataclasses.replace(settings or kind(), **overrides)

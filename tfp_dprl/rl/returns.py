@@ -1,0 +1,119 @@
+"""How large rewards and returns are, estimated so that one or two wild values cannot matter."""
+
+import tensorflow as tf
+
+from tfp_dprl.rl.frames import Frames
+from tfp_dprl.rl.resizable import Resizable
+from tfp_dprl.rl.transitions import Transition
+
+_SIGHTINGS = 3  # A size is believed once it has been reached this often.
+_KEPT = 32  # Distinct values; spare ones stand in as the counts of a replay sample fade.
+_LONGEST_EPISODE = 1000  # Steps after which an endless episode counts as starting again.
+
+# A prior worth only what the agent has spent would never make it worth spending that again. So
+# costs count this many times, as far as a few of the best rewards would not repay them.
+_COST_FACTOR = 3.0
+_REPAYING_REWARDS = 5.0
+
+
+class Extreme(tf.Module):
+    """The third largest of the values seen, or 0. While they are few, the largest or second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values = tf.Variable(tf.zeros([_KEPT]), trainable=False)
+        self.counts = tf.Variable(tf.zeros([_KEPT]), trainable=False)
+        self.total = tf.Variable(0.0, trainable=False)
+
+    def add(self, values: tf.Tensor, counts: tf.Tensor, keep: tf.Tensor | float = 1.0) -> None:
+        """Sees each value `counts` times, after multiplying the earlier counts by `keep`."""
+        values = tf.where(counts > 0, tf.nn.relu(values), 0.0)
+        distinct, index = tf.unique(tf.concat([self.values, values], 0))
+        both = tf.concat([keep * self.counts, counts], 0)
+        sums = tf.math.unsorted_segment_sum(both, index, tf.size(distinct) + _KEPT)
+        top, where = tf.math.top_k(tf.pad(distinct, [[0, _KEPT]]), _KEPT)
+        self.values.assign(top)
+        self.counts.assign(tf.gather(sums, where))
+        self.total.assign(keep * self.total + tf.reduce_sum(counts))
+
+    def value(self) -> tf.Tensor:
+        needed = tf.minimum(float(_SIGHTINGS), 1 + self.total // 8) - 0.5
+        rank = tf.reduce_sum(tf.cast(tf.cumsum(self.counts) < needed, tf.int32))
+        return self.values[tf.minimum(rank, _KEPT - 1)]
+
+    def least_positive(self) -> tf.Tensor:
+        """Of the values kept; 0 if there is none."""
+        return self.values[tf.maximum(tf.math.count_nonzero(self.values) - 1, 0)]
+
+
+class ReturnScale(tf.Module):
+    """Follows the extremes of rewards, and of discounted returns from an episode's start.
+
+    All that it gives is proportional to the rewards, so their unit does not matter.
+    """
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.rewards, self.penalties, self.gains, self.costs = (Extreme() for _ in range(4))
+        self.running = Resizable(tf.float32, [2])  # Each environment's return so far, and age.
+        self.sums = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
+
+    def largest_reward(self) -> tf.Tensor:
+        """In size. Rewards seen only once or twice decide it where all others are 0."""
+        both = (self.rewards, self.penalties)
+        believed = tf.reduce_max([extreme.value() for extreme in both])
+        rare = tf.stack([extreme.least_positive() for extreme in both])
+        rare = tf.where(tf.reduce_all(rare > 0), tf.reduce_min(rare), tf.reduce_max(rare))
+        return tf.where(believed > 0, believed, rare)
+
+    def value(self) -> tf.Tensor:
+        """The size of a good return; 1 until a reward other than 0 has been seen."""
+        reward, largest = self.rewards.value(), self.largest_reward()
+        unrepaid = _COST_FACTOR * (self.costs.value() - _REPAYING_REWARDS * reward)
+        scale = tf.reduce_max([self.gains.value(), reward, unrepaid])
+        return tf.where(scale > 0, scale, tf.where(largest > 0, largest, 1.0))
+
+    def observe_frames(self, frames: Frames) -> None:
+        """Takes the next frames of each environment."""
+        acted = tf.cast(frames.acted, tf.float32)
+        self._observe_rewards(tf.reshape(frames.reward, [-1]), tf.reshape(acted, [-1]))
+        count, length = tf.unstack(tf.shape(acted))
+        self.running.grow(count)
+        so_far, age = tf.unstack(self.running.read(), 2, 1)
+
+        # Each environment's row is cut into episodes. A last, empty frame finds the open one.
+        ends = tf.pad(tf.cast(frames.ends_episode, tf.int32), [[0, 0], [0, 1]])
+        rewards, acted = (tf.pad(x, [[0, 0], [0, 1]]) for x in (frames.reward, acted))
+        within = tf.cumsum(ends, 1, exclusive=True)
+        episode, slots = within + (length + 1) * tf.range(count)[:, None], count * (length + 1)
+        steps = tf.cumsum(acted, 1, exclusive=True)
+        steps -= tf.gather(tf.math.unsorted_segment_min(steps, episode, slots), episode)
+        steps += tf.where(within == 0, age[:, None], 0.0)
+        sums = tf.math.unsorted_segment_sum(rewards * self.gamma**steps, episode, slots)
+        returns = tf.gather(sums, episode) + tf.where(within == 0, so_far[:, None], 0.0)
+
+        is_long = steps[:, -1:] >= _LONGEST_EPISODE
+        is_over = tf.concat([frames.ends_episode, is_long], 1)
+        self._observe_returns(returns[is_over], 1.0)
+        self.running.assign(tf.where(is_long, 0.0, tf.stack([returns[:, -1], steps[:, -1]], 1)))
+
+    def observe_sample(self, batch: Transition, counts: tf.Tensor, keep: tf.Tensor | float) -> None:
+        """Takes transitions in no order. A return is then the mean reward times the horizon."""
+        self._observe_rewards(batch.reward, counts, keep)
+        largest = self.largest_reward()
+        rewards = tf.clip_by_value(batch.reward, -largest, largest)
+        added = tf.linalg.matvec([rewards, 1 - self.gamma * batch.discount], counts)
+        sums = self.sums.assign(tf.cast(keep, tf.float64) * self.sums + tf.cast(added, tf.float64))
+        typical = tf.cast(sums[0] / tf.maximum(sums[1], 1.0), tf.float32)
+        self._observe_returns(typical[None], float(_SIGHTINGS))
+
+    def _observe_rewards(
+        self, rewards: tf.Tensor, counts: tf.Tensor, keep: tf.Tensor | float = 1.0
+    ) -> None:
+        self.rewards.add(rewards, counts, keep)
+        self.penalties.add(-rewards, counts, keep)
+
+    def _observe_returns(self, returns: tf.Tensor, count: float) -> None:
+        self.gains.add(returns, count * tf.ones_like(returns))
+        self.costs.add(-returns, count * tf.ones_like(returns))

@@ -1,0 +1,41 @@
+"""Bellman targets, as functions of arrays. The last axis of `values` is the action."""
+
+import math
+
+import tensorflow as tf
+
+
+def at(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """The value of one action in each row."""
+    return tf.reduce_sum(values * tf.one_hot(action, values.shape[-1]), -1)
+
+
+def shortfalls(values: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
+    """How far each action falls short of the best allowed one."""
+    best = tf.reduce_max(tf.where(allowed, values, -math.inf), -1, keepdims=True)
+    return tf.nn.relu(best - values)
+
+
+def narrowed(values: tf.Tensor, allowed: tf.Tensor, gap: tf.Tensor | float) -> tf.Tensor:
+    """True values, from ones that were fitted to targets lowered by `gap` times the shortfall.
+
+    That is Baird's advantage learning. The best action keeps its value, and the others'
+    shortfalls grow by 1 / (1 - gap), clear of the network's error.
+    """
+    return values + gap * shortfalls(values, allowed)
+
+
+def mixed(values: tf.Tensor, odds: tf.Tensor, prior_value: tf.Tensor) -> tf.Tensor:
+    """The mean of `values` and `prior_value`, with the given odds on the latter."""
+    return prior_value + (values - prior_value) / (1 + odds)
+
+
+def next_value(current: tf.Tensor, lagged: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
+    """The lesser of two networks' values of the action that the current one prefers.
+
+    A maximum over noisy values is too high, and bootstrapping compounds that. So a rise waits
+    for the lagged network, while a fall, such as optimism that data have refuted, passes at once.
+    A state that allows no action gives 0.
+    """
+    action = tf.argmax(tf.where(allowed, current, -math.inf), -1, tf.int32)
+    return tf.where(tf.reduce_any(allowed, -1), at(tf.minimum(current, lagged), action), 0.0)

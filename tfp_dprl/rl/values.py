@@ -1,0 +1,152 @@
+"""Action values as a function of a member's parameters and raw observations."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_dprl.networks import Network, Template
+from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl import inputs, targets
+from tfp_dprl.rl.actions import DiscreteActions
+from tfp_dprl.rl.inputs import InputScale
+from tfp_dprl.rl.value_mlp import PlainMlp, ValueMlp
+
+# States are near within this share of the data's radius, which is less than any two of a table.
+_NEAR = 0.6
+
+
+class Embedded(NamedTuple):
+    """A batch of observations, prepared once for all members."""
+
+    inputs: Any  # For the network.
+    vectors: inputs.Vectors
+    allowed: tf.Tensor
+
+
+class Member(NamedTuple):
+    """The parts of `[members, parameters]`. A member's values depend on no other member.
+
+    Attributes:
+      offset: `[members, 1]`, the value for which the network gives 0.
+      unit: `[members, 1]`, the value that 1 more stands for.
+      gap: `[members, 1]`, the share by which its targets were lowered; see `targets.narrowed`.
+      trained: The network's parameters.
+      drawn: Random parameters that are never trained, for a subclass to read.
+    """
+
+    offset: tf.Tensor
+    unit: tf.Tensor
+    gap: tf.Tensor
+    trained: tf.Tensor
+    drawn: tf.Tensor
+
+    def flat(self) -> tf.Tensor:
+        return tf.concat(list(self), 1)
+
+
+class ValueModel(tf.Module):
+    """Joins a network to the actions and the scale of the inputs. It holds no member itself.
+
+    A posterior whose members are more than a network overrides `num_drawn`, `outputs` and
+    `explore`. Policies refer to this object, so it must hold nothing that grows with the data.
+
+    Args:
+      actions: The actions, and the spec of the network's input.
+      q_network: The user's network, which sees raw observations; or None.
+      hidden_sizes: Of the built-in network, which sees scaled vectors.
+      plain: Make that a plain MLP.
+
+    Attributes:
+      is_affine: Whether the network's last two tensors are the weights and bias of its output.
+    """
+
+    def __init__(
+        self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], *, plain: bool
+    ) -> None:
+        super().__init__()
+        self.actions = actions
+        self.input_scale = InputScale(actions.input_spec)
+        self.network: Network = (
+            (PlainMlp if plain else ValueMlp)(self.input_scale.size, hidden_sizes, actions.count)
+            if q_network is None
+            else Template(q_network, actions.input_spec)
+        )
+        if self.network.num_outputs != actions.count:
+            raise ValueError(
+                f"q_network has {self.network.num_outputs} outputs, but the action spec has "
+                f"{actions.count} actions. Give its last layer one unit per action."
+            )
+        self._is_built_in = q_network is None
+        self.is_affine = self._is_built_in or _ends_in_affine_map(self.network, actions.input_spec)
+
+    @property
+    def num_drawn(self) -> int:
+        return 0
+
+    @property
+    def num_parameters(self) -> int:
+        return 3 + self.network.num_parameters + self.num_drawn
+
+    @property
+    def suits_xla(self) -> bool:
+        """Users' code may hold operations that XLA lacks, and its convolutions are slow."""
+        return self._is_built_in and not self.actions.has_mask
+
+    def parts(self, members: tf.Tensor) -> Member:
+        return Member(*tf.split(members, [1, 1, 1, self.network.num_parameters, self.num_drawn], 1))
+
+    def vectors(self, observation: Any) -> inputs.Vectors:
+        if isinstance(observation, OneHot) and not self.actions.has_mask:
+            return self.input_scale(observation)
+        return self.input_scale(self.actions.network_input(observation))
+
+    def locate(self, observation: Any) -> tf.Tensor:
+        """Vectors in which near states are less than 1 apart. Before any fit they are not finite."""
+        return inputs.written_out(self.vectors(observation)) / (_NEAR * self.input_scale.radius)
+
+    def embed(self, observation: Any) -> Embedded:
+        vectors = self.vectors(observation)
+        own = vectors if self._is_built_in else self.actions.network_input(observation)
+        return Embedded(own, vectors, self.actions.allowed(observation))
+
+    def outputs(self, trained: Any, drawn: Any, batch: Any, *, shared: bool = True) -> tf.Tensor:
+        """What is fitted to the targets, `[members, batch, actions]`, for `Embedded.inputs`.
+
+        Unless `shared`, member i sees only observation i, and the batch size is 1.
+        """
+        if not shared:
+            batch = inputs.map_rows(lambda x: x[:, None], batch)
+        return self.network(trained, batch, shared=shared)
+
+    def fitted(self, member: Member, batch: Embedded, *, shared: bool = True) -> tf.Tensor:
+        """The values that the members have fitted, in the rewards' units."""
+        outputs = self.outputs(member.trained, member.drawn, batch.inputs, shared=shared)
+        allowed = batch.allowed if shared else batch.allowed[:, None]
+        values = targets.narrowed(outputs, allowed, member.gap[:, None])
+        return member.offset[:, None] + member.unit[:, None] * values
+
+    def __call__(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
+        """The values that the members act on, `[members, batch, actions]`."""
+        return self.fitted(self.parts(members), self.embed(observation))
+
+    def explore(
+        self, members: tf.Tensor, observation: Any, trail: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Member i's values for observation i, and a mark for each action; `[members, actions]`.
+
+        `trail` is `[members, steps]`: the marks of the actions that each has lately taken.
+        """
+        values = self.fitted(self.parts(members), self.embed(observation), shared=False)[:, 0]
+        return values, tf.zeros_like(values)
+
+
+def _ends_in_affine_map(network: Network, spec: Any) -> bool:
+    """Whether doubling the last two tensors, and adding 1 to the last, does so to the output."""
+    if len(network.shapes) < 2 or len(network.shapes[-1]) != 1:
+        return False
+    probe = tf.nest.map_structure(lambda s: tf.ones([1, *s.shape], s.dtype), spec)
+    *early, weights, bias = tensors = network.unflatten(network.initial_parameters(1, seed=0))
+    changed = network([*early, 2 * weights, 2 * bias + 1], probe)
+    return bool(np.allclose(changed, 2 * network(tensors, probe) + 1, atol=1e-3))
