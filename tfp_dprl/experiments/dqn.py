@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_agents.agents.dqn import dqn_agent
 from tf_agents.networks import sequential
 from tf_agents.policies import tf_policy
+from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import policy_step
 from tf_agents.utils import common
 
@@ -177,12 +178,32 @@ def _stream(seed: tf.Tensor, counter: tf.Tensor) -> tf.Tensor:
     return tf.cast(seed, tf.int64) + tf.stack([0, counter])
 
 
+class _Widening(sequential.Sequential):
+    """Sees integers and booleans as int64: TF-Agents builds on a sample, and cannot draw int8."""
+
+    def create_variables(self, input_tensor_spec: Any = None, **kwargs: Any) -> Any:
+        def widened(spec: Any) -> Any:
+            if spec.dtype.is_floating:
+                return spec
+            return tensor_spec.BoundedTensorSpec(spec.shape, tf.int64, 0, 1)
+
+        if input_tensor_spec is not None:
+            input_tensor_spec = tf.nest.map_structure(widened, input_tensor_spec)
+        return super().create_variables(input_tensor_spec, **kwargs)
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        leaves = map(tf.convert_to_tensor, tf.nest.flatten(inputs))
+        wide = [x if x.dtype.is_floating else tf.cast(x, tf.int64) for x in leaves]
+        return super().__call__(tf.nest.pack_sequence_as(inputs, wide), *args, **kwargs)
+
+
 def _q_network(observation_spec: Any, sizes: list[int], seed: tf.Tensor) -> sequential.Sequential:
     specs = tf.nest.flatten(observation_spec)
 
     def encode(leaf: tf.Tensor, spec: Any) -> tf.Tensor:
         if spec.dtype.is_integer and spec.shape.rank == 0:
-            return tf.one_hot(leaf - spec.minimum, int(spec.maximum - spec.minimum) + 1)
+            low, high = int(spec.minimum), int(spec.maximum)
+            return tf.one_hot(tf.cast(leaf, tf.int64) - low, high - low + 1)
         flat = tf.reshape(tf.cast(leaf, tf.float32), [-1, spec.shape.num_elements()])
         return flat / 255 if spec.dtype == tf.uint8 else flat
 
@@ -207,4 +228,4 @@ def _q_network(observation_spec: Any, sizes: list[int], seed: tf.Tensor) -> sequ
         )
         for depth, size in enumerate(sizes)
     ]
-    return sequential.Sequential([tf.keras.layers.Lambda(features), *layers])
+    return _Widening([tf.keras.layers.Lambda(features), *layers])
