@@ -25,6 +25,7 @@ from typing import Any
 import tfp_dprl
 
 _FAILED, _REFUSED, _INTERRUPTED = 1, 2, 130
+_OWN_WARNINGS = r"The setting \w+ is retired|Migrated a checkpoint"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -158,11 +159,17 @@ def _quiet() -> Iterator[None]:
             os.dup2(original, 2)
             os.close(original)
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("always", _OWN_WARNINGS)
+        warnings.showwarning = _show_warning
         logging.disable(logging.WARNING)
         try:
             yield
         finally:
             logging.disable(logging.NOTSET)
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    print(f"tfp-dprl: {message}", file=sys.stderr)
 
 
 def _run(arguments: argparse.Namespace) -> int:

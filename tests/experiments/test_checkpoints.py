@@ -49,7 +49,9 @@ def test_a_newer_format_and_another_agent_are_not_called_damaged(tmp_path):
     checkpoints.save(tmp_path, state(1.0), None)
     with pytest.raises(ValueError, match="does not fit this agent"):
         checkpoints.restore(tmp_path, tf.train.Checkpoint(other=tf.Variable(0)))
-    (tmp_path / "checkpoint/manifest.json").write_text(json.dumps({"format_version": 2}))
+    manifest = tmp_path / "checkpoint/manifest.json"
+    assert json.loads(manifest.read_text())["format_version"] > 1  # So 0.1.0 refuses it.
+    manifest.write_text(json.dumps({"format_version": checkpoints.FORMAT_VERSION + 1}))
     with pytest.raises(ValueError, match="newer format"):
         checkpoints.restore(tmp_path, state(0.0))
 

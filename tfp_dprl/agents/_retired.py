@@ -6,10 +6,19 @@ import traceback
 import warnings
 from typing import Any
 
+from tfp_dprl.rl._checks import check_number
+
+
+class _Heard(float):
+    """A value that has had its warning, so that a copy of the settings gives no second one."""
+
 
 def _retired(advice: str, successor: str | None = None) -> Any:
     return dataclasses.field(
-        default=None, repr=False, metadata={"retired": advice, "successor": successor}
+        default=None,
+        repr=False,
+        compare=False,
+        metadata={"retired": advice, "successor": successor},
     )
 
 
@@ -23,17 +32,14 @@ class RetiredSettings:
     detect_mazes: bool | None = _retired("action_gap and the counts of visits serve every task")
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if "retired" in field.metadata and value is not None:
-                warnings.warn(
-                    f"The setting {field.name} is retired: {field.metadata['retired']}.",
-                    DeprecationWarning,
-                    stacklevel=_users_level(),
-                )
-                if field.metadata["successor"]:
-                    object.__setattr__(self, field.metadata["successor"], value)
-                object.__setattr__(self, field.name, None)  # A copy must not warn again.
+        for name, field in fields_of(type(self)).items():
+            value = getattr(self, name)
+            if value is None or isinstance(value, _Heard):
+                continue
+            warn(field)
+            if field.metadata["successor"]:
+                object.__setattr__(self, field.metadata["successor"], value)
+            object.__setattr__(self, name, heard(name, value))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,9 +51,27 @@ class RetiredDpSettings(RetiredSettings):
     estimate_reward_noise: bool | None = _retired("raise concentration to retry noisy actions")
 
 
-def _users_level() -> int:
+def fields_of(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    """The retired fields of a settings class."""
+    return {field.name: field for field in dataclasses.fields(kind) if "retired" in field.metadata}
+
+
+def heard(name: str, value: Any) -> float | None:
+    """What a retired field holds after its warning: only what old checkpoints depend on."""
+    if value is None or name not in ("real_valued_gain", "real_valued_gap"):
+        return None
+    check_number(name, value, low=0)
+    return _Heard(value)
+
+
+def warn(field: dataclasses.Field[Any]) -> None:
+    message = f"The setting {field.name} is retired: {field.metadata['retired']}."
+    warnings.warn(message, DeprecationWarning, stacklevel=users_level())
+
+
+def users_level() -> int:
     """The `stacklevel` of the user's own line: Python hides a warning that blames a library."""
-    ours = ("tfp_dprl.", "dataclasses", "tensorflow.")
+    ours = ("tfp_dprl.", "dataclasses", "tensorflow.", "tf_agents.")
     callers = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     names = (frame.f_globals.get("__name__", "") for frame in callers)
     return next((i for i, name in enumerate(names) if not name.startswith(ours)), 1)

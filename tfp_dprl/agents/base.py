@@ -11,7 +11,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
-from tfp_dprl.agents import _specs
+from tfp_dprl.agents import _migration, _specs
 from tfp_dprl.agents._posterior import Posterior
 from tfp_dprl.agents._settings import Settings, resolve
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
@@ -150,6 +150,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         )
         # Apart from the rest, so that an eager `train` builds only the form that it meets.
         self._compiled_learn = tf.function(self._learn_from_store, autograph=False)
+        _migration.watch(self)
 
     @property
     def settings(self) -> Any:

@@ -19,7 +19,7 @@ import tensorflow as tf
 
 from tfp_dprl.experiments import files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "checkpoint"
 MANIFEST = "manifest.json"
 
@@ -64,7 +64,7 @@ def restore(run: pathlib.Path, variables: tf.train.Checkpoint) -> Any:
     except (AssertionError, ValueError, tf.errors.OpError) as error:
         raise ValueError(
             f"The checkpoint in {prefix.parent} is intact but does not fit this agent. Resume "
-            f"with the versions that summary.json lists. Cause: {str(error)[:200]}"
+            f"with the versions that summary.json lists. Cause: {str(error)[:300]}"
         ) from error
     return json.loads(prefix.with_suffix(".json").read_bytes())
 

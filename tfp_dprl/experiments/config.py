@@ -44,7 +44,7 @@ class RunConfig:
         for name, limit in [("episodes", self.episodes), ("steps", self.steps)]:
             if limit is not None and (type(limit) is not int or limit < 1):
                 raise ValueError(f"{name} must be a whole number from 1 up, got {limit!r}.")
-        values = agent_table.resolve(self.agent, self.preset, self.settings)
+        values = agent_table.accepted(self.agent, self.preset, self.settings)
         object.__setattr__(self, "settings", {key: values[key] for key in sorted(self.settings)})
         task = names.parse(self.environment, self.seed)
         if self.until_solved and task.family not in deep_sea.FAMILIES:
@@ -52,6 +52,7 @@ class RunConfig:
                 f"Only Deep Sea has a criterion for being solved, and {self.environment} has "
                 "none. Leave out --until-solved and give --episodes or --steps."
             )
+        agent_table.warn_of_retired([self.agent], self.settings)
 
 
 def describe(config: RunConfig) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -39,7 +40,7 @@ def grid(
     for name, values in [("agents", agents), ("environments", environments), *settings.items()]:
         if not isinstance(values, list | tuple) or not values:
             raise ValueError(f"{name} must be a list with at least one entry, got {values!r}.")
-    known = {agent: agent_table.resolve(agent, preset, {}) for agent in agents}
+    known = {agent: agent_table.accepted(agent, preset, {}) for agent in agents}
     every_key = {key: None for keys in known.values() for key in keys}
     for key in settings.keys() - every_key.keys():
         raise ValueError(
@@ -63,7 +64,7 @@ def grid(
     variants = sum(math.prod(map(len, option.values())) for option in options.values())
     if len(seeds) * len(families) * variants > MAX_RUNS:
         raise ValueError(f"The sweep has more than {MAX_RUNS:,} runs. Split it, or shorten a list.")
-    return [
+    runs = (
         RunConfig(
             agent,
             name,
@@ -79,7 +80,11 @@ def grid(
         for name, family in families.items()
         for agent, option in options.items()
         for values in itertools.product(*option.values())
-    ]
+    )
+    agent_table.warn_of_retired(agents, settings)
+    with warnings.catch_warnings():  # Or each run would repeat that.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return list(runs)
 
 
 def _expand(name: str) -> list[str]:

@@ -16,13 +16,28 @@ import tensorflow as tf
 import tqdm
 
 import tfp_dprl
-from tfp_dprl.experiments import artifacts, checkpoints, deep_sea, files, folders, interrupts
+from tfp_dprl.experiments import (
+    agent_table,
+    artifacts,
+    checkpoints,
+    deep_sea,
+    files,
+    folders,
+    interrupts,
+)
 from tfp_dprl.experiments.config import RunConfig, describe
 from tfp_dprl.experiments.episode_log import EpisodeLog
 from tfp_dprl.experiments.training import Training
 
 RECENT_EPISODES = 100
 _LIMITS = ("episodes", "steps")
+
+# The settings without which an agent's stored transitions and networks would mean something else.
+_OF_STORED_STATE = (
+    *("gamma", "n_step_update", "reward_scale_factor", "capacity", "sliding_window"),
+    *("hidden_sizes", "num_members", "normalize", "return_scale", "prior_scale"),
+    "mask_probability",
+)
 
 
 def run(
@@ -85,9 +100,22 @@ def is_complete(description: dict[str, Any], outcome: dict[str, Any]) -> bool:
     return is_over or (description["until_solved"] and is_solved)
 
 
+def predates_its_agent(description: dict[str, Any]) -> bool:
+    """Whether a stored run had settings in use that its agent has since retired."""
+    retired = agent_table.AGENTS[description["agent"]].retired
+    return not retired.keys().isdisjoint(description["settings"])
+
+
 def continued(config: RunConfig, wanted: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """The run keeps the settings it began with, even if a later version has other defaults."""
-    settings = {key: stored["settings"].get(key, v) for key, v in wanted["settings"].items()}
+    """The run keeps the settings it began with, even if a later version has other defaults.
+
+    If its agent has been rebuilt since, the old defaults no longer mean the same. It then keeps
+    those that shape its stored state; `wanted` has its preset and what the user chose.
+    """
+    kept = stored["settings"]
+    if predates_its_agent(stored):
+        kept = {key: value for key, value in kept.items() if key in _OF_STORED_STATE}
+    settings = {key: kept.get(key, value) for key, value in wanted["settings"].items()}
     if config.episodes is None and config.steps is None:
         # The folders of 0.1.0 have no "steps".
         limits = {unit: stored.get(unit) for unit in _LIMITS}

@@ -7,6 +7,7 @@ import os
 import pathlib
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -109,7 +110,12 @@ def _attend(
         if summary := finished_summary():
             return Outcome(config, folder, "skipped", summary)
         if not stop.is_set():
+            earlier = folders.earlier_run(folder, configs.describe(config), resume=True)
             play(config, folder, stop)
+            if earlier and running.predates_its_agent(earlier["config"]):
+                # The worker has said so too, where nobody sees it.
+                message = f"Migrated a checkpoint of tfp-dprl 0.1.0 in {folder}."
+                warnings.warn(message, stacklevel=1)
         if summary := finished_summary():
             return Outcome(config, folder, "finished", summary)
         return Outcome(config, folder, "failed", error="It was stopped before its end.")

@@ -34,8 +34,10 @@ class Training(contextlib.AbstractContextManager["Training"]):
         environment = load(name, seed=seed)
         self._close = getattr(environment, "close", lambda: None)
         specs = tensor_spec.from_spec((environment.time_step_spec(), environment.action_spec()))
+        # Only "set" has the retired settings, on which an old checkpoint's values may depend.
+        settings = description["set"] | description["settings"]
         self.agent = agent_table.build(
-            description["agent"], description["settings"], specs, seed=seed, summaries=summaries
+            description["agent"], settings, specs, seed=seed, summaries=summaries
         )
         kind: Any = collecting.GraphCollector if in_graph else collecting.PythonCollector
         self._collector: collecting.Collector = kind(environment, self.agent.collect_policy)
