@@ -123,9 +123,14 @@ def test_a_trained_export_leaves_the_store_out_and_needs_tensorflow_alone(tmp_pa
     rng, size = np.random.default_rng(0), 5000
     x, mask = rng.normal(size=[size + 1, 3]), np.ones([size + 1, 2], np.int32)
     actions = rng.integers(2, size=size)
+    export.save_policy(agent.policy, tmp_path / "untrained")
     agent.train(episode({"x": x, "mask": mask}, actions, x[:-1, 0] * (2 * actions - 1)))
     export.save_policy(agent.policy, tmp_path)
-    assert sum(path.stat().st_size for path in (tmp_path / "variables").iterdir()) < 2 * size
+    trained, untrained = (
+        sum(path.stat().st_size for path in (folder / "variables").iterdir())
+        for folder in (tmp_path, tmp_path / "untrained")
+    )
+    assert trained < untrained + size and trained < 1.5 * agent.posterior.members.numpy().nbytes
 
     mask = np.int32([[1, 1]] * 30 + [[0, 1]] * 10)
     found = act_elsewhere(tmp_path, observation_x=POINTS, observation_mask=mask)

@@ -15,6 +15,7 @@ from tf_agents.trajectories import trajectory
 from tf_agents.utils import common
 
 from tests.support import buffer_for, episode_loop, in_tf, real_deep_sea, solved_episode
+from tfp_dprl import environments
 from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
 
 slow = pytest.mark.slow
@@ -175,3 +176,30 @@ def test_defaults_balance_gyms_cartpole(kind):
         if np.mean([greedy_return(agent, evaluation) for _ in range(10)]) >= 195:
             return
     pytest.fail("The greedy policy never averaged 195.")
+
+
+@slow
+@BOTH
+def test_learns_frozen_lake_with_the_defaults(kind):
+    environment = environments.load("gym:FrozenLake-v1,is_slippery=false", seed=0)
+    play = episode_loop(build(kind, environment), environment)
+    returns = [np.sum(play()) for _ in range(120)]
+    assert np.mean(returns[-30:]) > 0.7
+
+
+@slow
+@pytest.mark.parametrize("view", ["half", "dense"])
+def test_the_defaults_solve_a_sea_whose_cells_are_not_one_hot(view):
+    """Random play finds the goal once in 1,024 episodes."""
+    environment = environments.load(f"gym:tasks:Sea-v0,size=10,view={view}", seed=0)
+    assert solved_episode(episode_loop(build(DpDqnAgent, environment), environment), 250)
+
+
+@slow
+@pytest.mark.parametrize("outlier", ["bad_reward_at", "bad_observation_at"])
+def test_the_agent_recovers_from_one_wild_value(outlier):
+    """The best return is about 18.6, and that of random play 4."""
+    environment = environments.load(f"gym:tasks:Reach-v0,{outlier}=500", seed=0)
+    play = episode_loop(build(DpDqnAgent, environment), environment)
+    returns = [np.sum(play()) for _ in range(150)]
+    assert np.mean(returns[-30:]) > 16

@@ -7,19 +7,47 @@ import tensorflow as tf
 
 from tests.support import FIRST, LAST, MID, specs, step_of
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
-from tfp_dprl.rl import Transition
-from tfp_dprl.agents._smc.q_function import QFunction
+from tfp_dprl.rl.actions import DiscreteActions
+from tfp_dprl.rl.local_prior import ValuesWithLocalPrior
+from tfp_dprl.rl.values import Member, ValueModel
+
+STATES = np.eye(3, dtype=np.float32)
+
+
+def members_of(biases, drawn=None):
+    """Linear members whose fitted values are `biases`, whatever they observe."""
+    zeros, trained = tf.zeros([len(biases), 1]), np.pad(np.float32(biases), [(0, 0), (9, 0)])
+    drawn = zeros[:, :0] if drawn is None else drawn
+    return tf.Variable(Member(zeros, zeros + 1, zeros, trained, drawn).flat())
 
 
 def parts(biases, splitter=None, **kwargs):
-    """Members whose action values are `biases`, whatever they observe."""
     step_spec, action_spec = specs((3,), 3, **kwargs)
-    q = QFunction(step_spec.observation, 3, q_network=None, hidden_sizes=[], splitter=splitter)
-    return step_spec, action_spec, q, tf.Variable(np.pad(np.float32(biases), [(0, 0), (9, 0)]))
+    actions = DiscreteActions(action_spec, step_spec.observation, splitter)
+    return step_spec, action_spec, ValueModel(actions, None, [], plain=True), members_of(biases)
 
 
-def thompson(arguments, period=1000):
-    return ThompsonPolicy(*arguments, in_turn=False, redraw_period=period, seed=0)
+def parts_with_prior(biases, counts):
+    """One member with a prior worth 2, who has taken each action that often in every state."""
+    step_spec, action_spec = specs((3,), 3)
+    actions, seed = DiscreteActions(action_spec, step_spec.observation), tf.constant([0, 1])
+    model = ValuesWithLocalPrior(
+        actions, None, [], plain=True, num_directions=64, confined=False, seed=seed
+    )
+    model.concentration.assign(0.3)
+    model.prior_value.assign(2.0)
+    model.leverage.restart(tf.constant(STATES), 1.0)
+    for action, count in enumerate(counts):
+        model.leverage.add(tf.constant(STATES), tf.fill([3], action), tf.fill([3], count))
+    drawn = tf.reshape(model.leverage.directions(seed + 1), [1, -1])
+    return step_spec, action_spec, model, members_of([biases], drawn)
+
+
+def thompson(arguments, period=1000, refit_period=None):
+    fits = tf.Variable(0, dtype=tf.int64)
+    return ThompsonPolicy(
+        *arguments, fits=fits, refit_period=refit_period, redraw_period=period, seed=0
+    )
 
 
 def act(policy, step_type, observation=None):
@@ -64,16 +92,50 @@ def test_greedy_takes_the_best_mean_in_the_specs_dtype_and_range():
     assert actions.dtype == np.int64 and set(actions) == {-3}
 
 
-def test_a_masked_action_is_never_taken_and_enters_no_target():
+def test_a_masked_action_is_never_taken():
     arguments = parts([[9, 2, 1], [9, 2, 1]], splitter=lambda o: (o, o))
     masks = np.float32([[0, 1, 1], [0, 0, 1], [1, 1, 1]])
     for policy in (GreedyPolicy(*arguments), thompson(arguments)):
         assert act(policy, FIRST, masks).tolist() == [1, 2, 0]
-    after = tf.concat([masks, [[0, 0, 0]]], 0)
-    batch = Transition(after, tf.zeros(4, tf.int32), tf.ones(4), tf.ones(4), after)
-    np.testing.assert_allclose(arguments[2].targets(arguments[3], batch, 0.5)[0], [2, 1.5, 5.5, 1])
 
 
 def test_observations_of_the_wrong_shape_are_named():
     with pytest.raises(ValueError, match="Expected observations of shape"):
         GreedyPolicy(*parts(np.eye(3))).q_values(np.ones(3))
+
+
+def test_a_newer_fit_is_taken_up_only_at_the_refit_period():
+    arguments = parts(np.eye(3)[:1])
+    policy, taken = thompson(arguments, refit_period=3), []
+    for step, step_type in enumerate([FIRST] + [MID] * 7):
+        taken += act(policy, step_type, STATES[:1]).tolist()
+        if step in (0, 3):
+            arguments[-1].assign(members_of(np.eye(3)[[1 + step // 3]]))
+            policy.fits.assign_add(1)
+    assert taken == [0, 0, 0, 1, 1, 1, 2, 2]
+
+
+def test_fits_are_handed_out_newest_first_and_held_while_there_is_no_newer():
+    policy = thompson(parts(np.eye(3)), refit_period=2)
+    step_types = [FIRST, MID, MID, MID, LAST, FIRST, MID, MID]
+    taken = [act(policy, step_type, STATES[:1]).item() for step_type in step_types]
+    assert taken[:4] == [0] * 4 and taken[5:] == [1] * 3
+    policy.fits.assign_add(1)
+    assert act(policy, FIRST, STATES[:2]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("loop", [[0], [0, 1]], ids=["wall", "circle"])
+def test_the_policy_leaves_a_loop_and_forgets_it_with_the_episode(loop):
+    policy = thompson(parts_with_prior([1.0, 0.8, 0.0], [5, 1000, 1000]))
+    steps = zip([FIRST] + [MID] * 29, itertools.cycle(loop))
+    taken = [act(policy, step_type, STATES[[state]]).item() for step_type, state in steps]
+    assert taken[:2] == [0, 0] and taken[-1] == 1
+    assert act(policy, FIRST, STATES[:1]).item() == 0
+
+
+def test_only_the_collect_policy_tries_an_action_for_being_unknown():
+    arguments = parts_with_prior([1.0, 0.5, 0.0], [100, 100, 0])
+    greedy = GreedyPolicy(*arguments)
+    np.testing.assert_allclose(greedy.q_values(STATES)[0], [[1, 0.5, 2]] * 3, atol=0.01)
+    assert act(greedy, FIRST, STATES).tolist() == [0] * 3
+    assert act(thompson(arguments), FIRST, STATES).tolist() == [2] * 3

@@ -5,10 +5,11 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.specs import tensor_spec
 
+from tests.support import specs
 from tfp_dprl import rl
 from tfp_dprl.rl import transitions as tr
+from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.base_measures import BaseMeasure
-from tfp_dprl.agents._smc.q_function import QFunction
 
 tfd = tfp.distributions
 SEED = tf.constant([1, 2])
@@ -19,9 +20,9 @@ def draw(source, spec, seen, splitter=None):
     seen, store = tf.nest.map_structure(tf.constant, seen), rl.TransitionStore(spec)
     zeros = tf.zeros([tr.batch_size(seen)])
     store.add(rl.Transition(seen, tf.cast(zeros, tf.int32), zeros, zeros, seen))
-    q = QFunction(spec, 3, q_network=None, hidden_sizes=[], splitter=splitter)
-    measure = BaseMeasure(source, spec, q, reward_mean=2.0, reward_std=0.5)
-    atoms, usable = measure.sample(tf.constant(3000), store._rows(99, store.read, SEED), SEED)
+    actions = DiscreteActions(specs(actions=3)[1], spec, splitter)
+    measure = BaseMeasure(source, spec, actions, reward_mean=0.5, reward_std=0.125)
+    atoms, usable = measure.sample(tf.constant(3000), store._rows(99, store.read, SEED), 4.0, SEED)
     return tr.written_out(atoms, spec), usable.numpy()
 
 
@@ -49,10 +50,16 @@ def test_one_hot_states_cover_everything_and_seen_states_ignore_visit_counts():
     assert states.max() == 1 and is_uniform(states, 2)
 
 
-def test_seen_states_reach_past_real_values_but_not_past_the_spec():
+def test_seen_states_reach_past_what_was_seen_but_not_past_the_spec():
     atoms, _ = draw(rl.SeenStates(margin=0.25), BOX, np.float32([[0.1, -0.5], [0.9, 1.5]]))
     np.testing.assert_allclose(np.min(atoms.observation, 0), [0, -1], atol=0.01)
     np.testing.assert_allclose(np.max(atoms.observation, 0), [1, 2], atol=0.01)
+
+
+def test_seen_states_leave_rare_indicators_as_they_are():
+    seen = np.eye(8, dtype=np.float32)
+    atoms, _ = draw(rl.SeenStates(), tf.TensorSpec([8]), seen)
+    np.testing.assert_array_equal(np.unique(atoms.observation, axis=0), seen[::-1])
 
 
 def test_a_masked_action_gets_no_atom():

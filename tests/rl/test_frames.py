@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support import LAST, episode, in_a_row
-from tfp_dprl.rl.frames import Frames, FrameStream, sampled_transitions
+from tfp_dprl.rl.frames import Frames, FrameStream, NearbyFrameStream, sampled_transitions
 
 GAMMA = 0.5
 
@@ -20,9 +20,9 @@ def rows(batch):
     ]
 
 
-def streamed(experience, steps, cuts=(), **kwargs):
+def streamed(experience, steps, cuts=()):
     spec = tf.TensorSpec([], experience.observation.dtype)
-    stream, found = FrameStream(spec, steps, GAMMA, **kwargs), []
+    stream, found = FrameStream(spec, steps, GAMMA), []
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
         chunk = Frames(*(x[:, start:end] for x in as_frames(experience)))
         found += rows(stream.transitions(chunk))
@@ -48,12 +48,6 @@ def test_n_step_returns_stop_at_the_end_of_an_episode():
         *[(2, 4, 0, None)] * 2,
         *[(10, 16, 0.5, 12), (11, 32, 0.5, 13), (12, 32, 1, 13)],
     ]
-
-
-def test_whole_number_observations_can_keep_single_steps():
-    mixed = episode(np.float32([0.5, 1, 2.5, 3, 4]), [0] * 4, [1, 2, 4, 8])
-    expected = [(0, 3, 0.25, 3), (1, 2, 1, 2), (2, 8, 0, None), (3, 8, 0, None)]
-    assert sorted(streamed(mixed, 3, [2], real_only=True)) == expected
 
 
 @pytest.mark.parametrize("steps", [1, 3])
@@ -90,3 +84,59 @@ def test_replay_windows_give_the_streams_transitions_and_skip_boundaries(steps):
     assert valid.numpy().tolist() == [True, True, True, False] * 2
     found = [row for row, is_valid in zip(rows(batch), valid, strict=True) if is_valid]
     assert found == sorted(streamed(in_a_row([ENDS, TIMES_OUT]), steps))
+
+
+def walks(rng, lengths):
+    """Episodes whose observation numbers the frame. Every other one ends at a time limit."""
+    starts = np.cumsum([0, *(length + 1 for length in lengths)])
+    return [
+        episode(np.arange(start, start + n + 1), [0] * n, rng.integers(1, 9, n), float(i % 2))
+        for i, (start, n) in enumerate(zip(starts, lengths, strict=False))
+    ]
+
+
+def nearby_by_hand(episodes, steps, is_near):
+    found = []
+    for walk in episodes:
+        states, rewards = walk.observation[0], walk.reward[0]
+        last, terminates = len(states) - 1, walk.discount[0, -2] == 0
+        for start in range(last):
+            end = start + 1
+            while end < min(start + steps, last) and is_near(states[start], states[end]):
+                end += 1
+            reward = sum(GAMMA**k * r for k, r in enumerate(rewards[start:end]))
+            tail = (GAMMA ** (end - start - 1), states[end])
+            found.append(
+                (states[start], reward, *((0, None) if terminates and end == last else tail))
+            )
+    return found
+
+
+@pytest.mark.parametrize("moves", [False, True], ids=["fixed places", "changing places"])
+@pytest.mark.parametrize("steps", [2, 4])
+def test_nearby_steps_are_joined_and_each_is_stored_once_in_any_chunks(steps, moves):
+    """Whether two frames are near is settled in the chunk that brings the later one."""
+    rng = np.random.default_rng(0)
+    episodes = walks(rng, [9, 8, 1, 1, 2, 3, 7, 1])
+    frames, places = as_frames(in_a_row(episodes)), tf.Variable(tf.zeros([40, 1]))
+    stream = NearbyFrameStream(tf.TensorSpec([], tf.int64), steps, GAMMA, places.sparse_read)
+
+    @tf.function(autograph=False, reduce_retracing=True)
+    def take(chunk):
+        batch = stream.transitions(chunk)
+        stream.advance(chunk)
+        return batch
+
+    for count in (0, 3, 12, 39):
+        cuts = sorted(rng.choice(np.arange(1, 40), count, replace=False))
+        found, places_at = [], {}
+        for start, end in zip([0, *cuts], [*cuts, 40], strict=True):
+            if moves or not start:
+                places.assign(np.cumsum(rng.normal(0, 0.7, [40, 1]), 0, np.float32))
+            places_at |= dict.fromkeys(range(start, end), places.numpy()[:, 0])
+            found += rows(take(Frames(*(x[:, start:end] for x in frames))))
+        expected = nearby_by_hand(
+            episodes, steps, lambda a, b, at=places_at: abs(at[b][a] - at[b][b]) < 1
+        )
+        assert {discount for _, _, discount, _ in expected} >= {0, 1, GAMMA ** (steps - 1)}
+        assert sorted(found) == expected

@@ -16,9 +16,11 @@ STEPS_PER_CALL = 8  # Enough to hide the cost of a call, and few enough to hold 
 
 # The network's unit is this many deviations of its targets, so the steps of an optimizer stay
 # small beside the differences that matter. It and the offset move this share of the way a fit.
-_UNIT_IN_DEVIATIONS = 3.0
+_UNIT_IN_DEVIATIONS = 1.5
 _UNIT_RATE = 0.1
-_SMALLEST_UNIT = 0.25  # Of the largest value that a single target may bring in.
+_SMALLEST_UNIT = 0.03  # Of the largest value that a single target may bring in.
+
+_CAUTION = 0.6  # See `targets.next_value`. At 1, the values of a noisy task are a quarter too low.
 
 
 class TargetRule(NamedTuple):
@@ -54,6 +56,7 @@ class TdDescent(tf.Module):
 
     Attributes:
       limits: The range to which the next state's value is clipped.
+      caution: From 0 to 1, how far to guard against values that are too high.
     """
 
     def __init__(
@@ -77,6 +80,7 @@ class TdDescent(tf.Module):
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.offset, self.unit = (tf.Variable(float(x), trainable=False) for x in (0, unit))
         self.limits = tf.Variable([-math.inf, math.inf], trainable=False)
+        self.caution = tf.Variable(1.0, trainable=False)
         self.target_moments = tf.Variable([0.0, 0.0], trainable=False)
         if optimizer is not None and not hasattr(optimizer, "apply_gradients"):
             raise ValueError(f"optimizer must be a Keras or tf.compat.v1 one, got {optimizer!r}.")
@@ -153,7 +157,7 @@ class TdDescent(tf.Module):
             self._follow()
             lagged = next_values(self.lagged)
             current = next_values(self.current) if rule.rate < 1 else lagged
-            value = targets.next_value(current, lagged, now(after.allowed))
+            value = targets.next_value(current, lagged, now(after.allowed), _CAUTION * self.caution)
             value = tf.clip_by_value(value, self.limits[0], self.limits[1])
             returns = now(batch.reward) + rule.gamma * now(batch.discount) * value
             with tf.GradientTape() as tape:

@@ -1,6 +1,6 @@
 """A drawn measure over transitions, and minibatches from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -22,8 +22,21 @@ class Measure(NamedTuple):
     atom_weights: tf.Tensor | None = None
 
 
+class Focus(NamedTuple):
+    """Rows that get a share of each minibatch, divided by their weights."""
+
+    ids: tf.Tensor
+    weights: tf.Tensor
+    share: float
+
+
 def minibatches(
-    measure: Measure, calls: tf.Tensor, size: int, spec: Any, seed: tf.Tensor
+    measure: Measure,
+    calls: tf.Tensor,
+    size: int,
+    focus: Sequence[Focus],
+    spec: Any,
+    seed: tf.Tensor,
 ) -> tuple[Callable[[tf.Tensor], tr.Transition], tf.Tensor]:
     """Draws minibatches by weight, with `size` rows in each.
 
@@ -31,9 +44,17 @@ def minibatches(
       A function from a call's number to its transitions, and their weights: the
       arguments of `TdDescent.step`.
     """
-    steps, (row_seed, atom_seed) = STEPS_PER_CALL, _seeds.split(seed)
-    rows = draw_by_weight(measure.row_weights, [calls, steps, size], row_seed)
-    rows = tf.gather(measure.rows.ids, tf.reshape(rows, [calls, steps * size]))
+    steps, (atom_seed, *seeds) = STEPS_PER_CALL, _seeds.split(seed, len(focus) + 2)
+    counts = [int(part.share * size) for part in focus]
+    parts = [(measure.rows.ids, measure.row_weights), *(part[:2] for part in focus)]
+    drawn = [
+        tf.gather(ids, draw_by_weight(weights, [calls, steps, count], own))
+        for (ids, weights), count, own in zip(
+            parts, [size - sum(counts), *counts], seeds, strict=True
+        )
+        if count
+    ]
+    rows = tf.reshape(tf.concat(drawn, 2), [calls, steps * size])
     if measure.atoms is None:
         return lambda call: measure.rows.read(rows[call]), tf.fill([steps, 1, size], 1 / size)
 

@@ -432,7 +432,7 @@ def _restore_descent(descent: Any, networks: _Networks, old: _Saved) -> None:
     unit = float(old["_q/unit"])
     descent.offset.assign(0.0)
     descent.unit.assign(unit)
-    descent.target_moments.assign([0.0, unit / 3])  # Those that ask for about this unit.
+    descent.target_moments.assign([0.0, unit / 1.5])  # Those that ask for about this unit.
     descent.steps.assign(1)  # At 0, a change of unit would not keep the values.
     saved = old.at("_descent/_optimizer")
     for name in ("iter", "_iterations"):  # A schedule of learning rates goes on from here.

@@ -12,8 +12,14 @@ _MEMORY = 1000.0  # Steps over which recent experience is averaged: the length o
 # wide space everything stays a little new, and only the newest is worth a detour.
 _PER_NOVELTY = 100.0
 
-# And by 1 + this times the share that were rewarded: the prior is there to find reward.
-_PER_REWARD = 25.0
+# And it gives way to a signal, since the prior is there to find one: to the share of steps that
+# were rewarded, and to the square of the share that cost something, which is small unless a cost
+# cannot be avoided.
+_PER_REWARD = 800.0
+_PER_COST = 30.0
+_BOREDOM = 0.9  # Taken off the divisor: with no signal and nothing new, the prior grows tenfold.
+
+_STEPS_PER_REWARD = 200.0  # At this rate, the search for reward counts as half over.
 
 _ATOM_COUNT = 10.0  # So that one atom brings its leverage clearly below 1.
 
@@ -22,25 +28,40 @@ class PriorShare(tf.Module):
     """Feeds `ValuesWithLocalPrior`.
 
     Attributes:
-      recent: Faded sums over recent steps: of their novelty, of those rewarded, and of all.
+      recent: Faded sums over recent steps: of their novelty, of those rewarded, of those that
+        cost something, and of all.
     """
 
     def __init__(self, model: ValuesWithLocalPrior, concentration: float) -> None:
         super().__init__()
         self.model, self._concentration = model, float(concentration)
-        self.recent = tf.Variable([0.0, 0.0, 0.0], trainable=False)
+        self.recent = tf.Variable(tf.zeros([4]), trainable=False)
 
     def meet(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> None:
         """Notes how new some transitions are under a member's `directions`, and counts them."""
-        vectors = self.model.vectors(batch.observation)
-        leverage = targets.at(self.model.leverages(directions, vectors)[0], batch.action)
-        novelty = tf.minimum(counts * leverage, 1.0)  # What repeats is new only once.
-        sums = tf.reduce_sum([novelty, tf.where(batch.reward > 0, counts, 0.0), counts], 1)
-        recent = self.recent.assign(tf.exp(-sums[2] / _MEMORY) * self.recent + sums)
-        new, rewarded = tf.unstack(recent[:2] / recent[2])
-        damping = (1 + _PER_NOVELTY * new) * (1 + _PER_REWARD * rewarded)
-        self.model.concentration.assign(self._concentration / damping)
-        self.model.leverage.add(vectors, batch.action, counts)
+        novelty = self._novelty(batch, counts, directions)
+        signed = [tf.where(sign * batch.reward > 0, counts, 0.0) for sign in (1, -1)]
+        sums = tf.reduce_sum([novelty, *signed, counts], 1)
+        recent = self.recent.assign(tf.exp(-sums[-1] / _MEMORY) * self.recent + sums)
+        new, rewarded, costly = tf.unstack(recent[:-1] / recent[-1])
+        damping = (1 + _PER_NOVELTY * new) * (1 + _PER_REWARD * rewarded + _PER_COST * costly**2)
+        self.model.concentration.assign(self._concentration / (damping - _BOREDOM))
+        self.count(batch, counts)
+
+    def searching(self) -> tf.Tensor:
+        """1 while no recent step was rewarded, and near 0 once many are."""
+        return 1 / (1 + _STEPS_PER_REWARD * tf.math.divide_no_nan(self.recent[1], self.recent[-1]))
+
+    def rarity(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
+        """Weights on rows: by their leverage while searching, and after that by their counts."""
+        novelty, searching = self._novelty(batch, counts, directions), self.searching()
+        by_leverage = tf.math.divide_no_nan(novelty, tf.reduce_sum(novelty))
+        return searching * by_leverage + (1 - searching) * counts / tf.reduce_sum(counts)
+
+    def _novelty(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
+        """Each row's share of all that is known about its state and action."""
+        leverages = self.model.leverages(directions, self.model.vectors(batch.observation))
+        return tf.minimum(counts * targets.at(leverages[0], batch.action), 1.0)
 
     def count(self, batch: tr.Transition, counts: tf.Tensor) -> None:
         self.model.leverage.add(self.model.vectors(batch.observation), batch.action, counts)

@@ -39,8 +39,8 @@ class Settings(RetiredSettings):
       batch_size: Stored transitions in a gradient step.
       steps_per_transition: Gradient steps for each new transition.
       target_period: Steps between moves of the target network.
-      target_rate: The share of the way that it moves. Below 1, a target takes the lesser of its
-        value and the current network's.
+      target_rate: The share of the way that it moves. Below 1, the current network chooses the
+        next action and the target network values it (double Q-learning).
     """
 
     num_members: int = 10
@@ -53,7 +53,7 @@ class Settings(RetiredSettings):
     batch_size: int = 128
     steps_per_transition: float = 1.0
     target_period: int = 4
-    target_rate: float = 0.3
+    target_rate: float = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -57,6 +57,7 @@ class _WithPriorNetwork(ValueModel):
     def __init__(self, *args: Any, prior_scale: float) -> None:
         super().__init__(*args, plain=True)
         self._prior_scale = prior_scale
+        self.is_affine &= not prior_scale  # The trained layer cannot make up for a scaled prior.
 
     @property
     def num_drawn(self) -> int:

@@ -9,7 +9,7 @@ import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
 from tfp_dprl.agents._descent import STEPS_PER_CALL
-from tfp_dprl.agents._measure import Measure, minibatches
+from tfp_dprl.agents._measure import Focus, Measure, minibatches
 from tfp_dprl.agents._posterior import FittedPosterior
 from tfp_dprl.agents._prior_share import PriorShare
 from tfp_dprl.agents.base import EnsembleAgent
@@ -23,7 +23,7 @@ from tfp_dprl.rl.data import Data, View
 from tfp_dprl.rl.local_prior import ValuesWithLocalPrior
 from tfp_dprl.rl.scales import Scales
 from tfp_dprl.rl.states import SeenStates, States
-from tfp_dprl.rl.store import Rows
+from tfp_dprl.rl.store import Rows, subsample
 from tfp_dprl.rl.values import ValueModel
 
 tfd = tfp.distributions
@@ -142,7 +142,7 @@ class DpDraws(FittedPosterior):
             # Against a part of the rows, the prior counts for the same part of itself.
             part = tf.cast(tf.size(rows.ids) / data.store.size, tf.float32)
             measure, directions = self._measure(rows, part), self._directions(1.0)
-            self._fit(measure, directions, tf.cast(tf.math.ceil(steps / STEPS_PER_CALL), tf.int32))
+            self._fit(measure, directions, self._focus(data, directions), steps)
             self._keep(directions, self.members[:-1])
 
         repeat(draws, draw_and_fit)
@@ -163,9 +163,10 @@ class DpDraws(FittedPosterior):
             draw = prior.posterior(rows.ids, counts=rows.count).sample_factored(seed=weights_seed)
             of_rows, of_atoms = tf.exp(draw.data_log_weights), tf.exp(draw.prior_log_weights)
         self.diagnostics["prior_mass"].assign(tf.reduce_sum(of_atoms))
-        value = self.scales.prior_value(settings.prior_reward)
+        value = settings.prior_reward * self.scales.return_scale()
         if self.share is not None:
             self.share.model.prior_value.assign(value)
+            self.descent.caution.assign(1 - self.share.searching())  # It would wear optimism down.
         if self._base is None:
             self._follow_scales([value, value])
             return Measure(rows, of_rows)
@@ -181,14 +182,25 @@ class DpDraws(FittedPosterior):
         seed = _seeds.fold_in(self.draw, 2) if self._settings.random_weights else (0, 0)
         return tf.reshape(self.share.model.leverage.directions(seed, factor), [1, -1])
 
-    def _fit(self, measure: Measure, directions: tf.Tensor, calls: tf.Tensor) -> None:
+    def _focus(self, data: View, directions: tf.Tensor) -> list[Focus]:
+        """The transitions that a short fit would otherwise miss: the new and the rare."""
+        settings = self._settings
+        focus = [Focus(data.pending, tf.ones_like(data.pending), settings.new_share)]
+        if self.share is not None and settings.rare_share:
+            ids, _ = subsample(data.store.size, self._block_rows, self.seeds())
+            weights = self.share.rarity(data.read(ids), data.store.counts(ids), directions)
+            focus.append(Focus(ids, weights, settings.rare_share))
+        return focus
+
+    def _fit(self, measure: Measure, directions: tf.Tensor, focus: list[Focus], steps: Any) -> None:
         """Minimises the TD error under `measure` (Eq. 16), from where the last fit ended."""
-        read = measure.rows.read
+        read, calls = measure.rows.read, tf.cast(tf.math.ceil(steps / STEPS_PER_CALL), tf.int32)
         rows = measure.rows._replace(read=lambda ids: self.scales.limited(read(ids)))
         transitions, weights = minibatches(
             measure._replace(rows=rows),
             calls,
             self._settings.batch_size,
+            focus,
             self._spec(),
             self.seeds(),
         )

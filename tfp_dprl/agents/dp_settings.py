@@ -13,8 +13,9 @@ class DpDqnSettings(Settings, RetiredDpSettings):
 
     Attributes:
       num_members: How many of the latest fits make up the ensemble.
-      concentration: How many transitions the prior is worth: at each state and action under
-        the balanced loss, and in all under the literal one. 0 is the Bayesian bootstrap.
+      concentration: How many transitions the prior is worth: in all under the literal loss; under
+        the balanced one, at each state and action, and less while recent steps bring rewards,
+        costs or novelty. 0 is the Bayesian bootstrap.
       prior_reward: The mean reward of a prior atom. Above 1 it is optimistic.
       random_weights: False draws nothing anew, which leaves optimism alone.
       loss: "balanced" weighs the prior against the count of each state and action. "literal"
@@ -24,18 +25,24 @@ class DpDqnSettings(Settings, RetiredDpSettings):
       prior_reward_std: The standard deviation of their rewards.
       refit_period: In a longer episode, fit its draw again every so many steps, if `train` is
         given them.
+      new_share: The share of each minibatch that goes to transitions new since the last fit, so
+        that a discovery is learnt at once, however much came before it.
+      rare_share: The share that goes to transitions in proportion to their leverage while rewards
+        are rare, so that the way to the unknown stays fitted.
       min_steps: The fewest gradient steps in a fit.
       max_steps: The most. It prevails over `min_steps`.
     """
 
     num_members: int = 5
-    concentration: float = 0.3
+    concentration: float = 10.0
     prior_reward: float = 2.0
     random_weights: bool = True
     loss: str = "balanced"
     truncation: int | None = None
     prior_reward_std: float = 0.3
     refit_period: int = 50
+    new_share: float = 0.125
+    rare_share: float = 0.5
     min_steps: int = 48
     max_steps: int = 400
 
@@ -49,6 +56,8 @@ class DpDqnSettings(Settings, RetiredDpSettings):
         if self.truncation is not None:
             check_count("truncation", self.truncation, high=1_000_000)
         check_count("refit_period", self.refit_period)
+        for name in ("new_share", "rare_share"):
+            check_number(name, getattr(self, name), low=0, high=0.5)
         for name in ("min_steps", "max_steps"):
             check_count(name, getattr(self, name), high=65_536)
 
@@ -71,5 +80,7 @@ class DpDqnSettings(Settings, RetiredDpSettings):
             truncation=100,
             prior_reward_std=1.0,
             refit_period=2**31 - 1,
+            new_share=0.0,
+            rare_share=0.0,
             min_steps=16,
         )

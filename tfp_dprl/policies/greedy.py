@@ -14,8 +14,8 @@ from tfp_dprl.rl.values import ValueModel
 class GreedyPolicy(EnsemblePolicy):
     """Takes the allowed action with the highest mean fitted value over the members. Stateless.
 
-    It leaves out the share of `q_values` that is DP-DQN's prior, so it does not try an action
-    for being unknown.
+    Where DP-DQN's prior raises `q_values`, it counts against the action here, so this policy
+    does not try one for being unknown.
 
     Made by an agent, as its `policy`.
     """
@@ -30,7 +30,7 @@ class GreedyPolicy(EnsemblePolicy):
         return self.model(self.members, observation)
 
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
-        values = self.model.fitted(self.model.parts(self.members), self.model.embed(observation))
+        values = self.model.exploit(self.members, observation)
         return self.model.actions.best(tf.reduce_mean(values, 0), observation)
 
     def _distribution(self, time_step: ts.TimeStep, policy_state: Any) -> policy_step.PolicyStep:

@@ -198,7 +198,8 @@ class NearbyFrameStream(FrameStream):
     """Joins up to `steps` steps into one transition, while they stay near its first state.
 
     A network cannot tell near states apart, so bootstrapping from one only compounds its error.
-    From a far state it is safe, and spares the first action the blame for later exploration.
+    From a far state it is safe, and spares the first action the blame for later exploration. So
+    it is from the very same state, which the network has no need to tell apart.
 
     Args:
       observation_spec: As for `FrameStream`, like `steps` and `gamma`.
@@ -235,4 +236,5 @@ class NearbyFrameStream(FrameStream):
             self.verdicts.read,
             lambda: tf.zeros([shape[0], steps, steps - 1], tf.bool),
         )
-        return tf.concat([earlier, tf.stack(squares, 2) < 1], 1)
+        distances = tf.stack(squares, 2)
+        return tf.concat([earlier, (distances > 0) & (distances < 1)], 1)

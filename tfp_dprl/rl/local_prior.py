@@ -8,9 +8,12 @@ import tensorflow as tf
 from tfp_dprl import _seeds
 from tfp_dprl.rl import inputs, targets
 from tfp_dprl.rl.leverage import Leverage
-from tfp_dprl.rl.values import Embedded, ValueModel
+from tfp_dprl.rl.values import ValueModel
 
 _MAX_ODDS = 1e12  # Keeps the square of a leverage finite.
+
+# In the network's units, about its error: a circle may look best by that much and no more.
+_DOUBT_PER_REPEAT, _MOST_DOUBT = 0.02, 0.1
 
 
 class ValuesWithLocalPrior(ValueModel):
@@ -59,13 +62,19 @@ class ValuesWithLocalPrior(ValueModel):
             ratio *= tf.cast(self.support(vectors, projected)[0] < 1, tf.float32)
         return tf.minimum(tf.square(ratio), _MAX_ODDS)
 
-    def with_prior(self, values: tf.Tensor, drawn: tf.Tensor, batch: Embedded) -> tf.Tensor:
-        odds = self.odds(self.leverages(drawn, batch.vectors), batch.vectors)
-        return targets.mixed(values, odds, self.prior_value)
-
     def __call__(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
+        return targets.mixed(*self._fitted_and_odds(members, observation), self.prior_value)
+
+    def exploit(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
+        """The fitted values, with the prior's share at a unit below the worst of them."""
+        values, odds = self._fitted_and_odds(members, observation)
+        worst = tf.reduce_min(values, 2, keepdims=True) - self.parts(members).unit[:, None]
+        return targets.mixed(values, odds, worst)
+
+    def _fitted_and_odds(self, members: tf.Tensor, observation: Any) -> tuple[tf.Tensor, tf.Tensor]:
         member, batch = self.parts(members), self.embed(observation)
-        return self.with_prior(self.fitted(member, batch), member.drawn, batch)
+        odds = self.odds(self.leverages(member.drawn, batch.vectors), batch.vectors)
+        return self.fitted(member, batch), odds
 
     def explore(
         self, members: tf.Tensor, observation: Any, trail: tf.Tensor
@@ -74,6 +83,7 @@ class ValuesWithLocalPrior(ValueModel):
 
         They spend the prior's share. And where they are most of what is known about a state and
         action, its fitted value is a guess that keeps leading back here, so it loses up to a unit.
+        A well-known action loses only a little, which is enough to leave a circle.
         """
         member, batch = self.parts(members), self.embed(observation)
         values = self.fitted(member, batch, shared=False)[:, 0]
@@ -85,4 +95,5 @@ class ValuesWithLocalPrior(ValueModel):
         values = targets.mixed(
             values, self.odds(earlier * leverage, batch.vectors), self.prior_value
         )
-        return values - member.unit * tf.square(1 - earlier), marks
+        doubt = tf.minimum(_DOUBT_PER_REPEAT * repeats, _MOST_DOUBT)
+        return values - member.unit * (tf.square(1 - earlier) + doubt), marks

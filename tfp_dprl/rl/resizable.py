@@ -28,7 +28,9 @@ class Resizable(tf.Module):
         return tf.ensure_shape(self.variable.read_value(), [None, *self._shape])
 
     def assign(self, values: tf.Tensor) -> None:
-        self.variable.assign(values)
+        # It would also give every read the shape of these values, so their rank is hidden from it.
+        values, zero = tf.convert_to_tensor(values, self.variable.dtype), tf.minimum(self.length, 0)
+        self.variable.assign(tf.reshape(values, tf.shape(values)[zero:]))
 
     def grow(self, length: tf.Tensor) -> None:
         """Pads with zeros up to `length`."""

@@ -8,12 +8,14 @@ from tfp_dprl.rl.transitions import Transition
 
 _SIGHTINGS = 3  # A size is believed once it has been reached this often.
 _KEPT = 32  # Distinct values; spare ones stand in as the counts of a replay sample fade.
+_FORGOTTEN = 1e-4  # A value whose count has faded below this gives up its place.
 _LONGEST_EPISODE = 1000  # Steps after which an endless episode counts as starting again.
 
 # A prior worth only what the agent has spent would never make it worth spending that again. So
 # costs count this many times, as far as a few of the best rewards would not repay them.
 _COST_FACTOR = 3.0
 _REPAYING_REWARDS = 5.0
+_FREE_SHARE = 0.05  # Of steps. With fewer, costs are the price of staying too, and count for less.
 
 
 class Extreme(tf.Module):
@@ -28,7 +30,8 @@ class Extreme(tf.Module):
     def add(self, values: tf.Tensor, counts: tf.Tensor, keep: tf.Tensor | float = 1.0) -> None:
         """Sees each value `counts` times, after multiplying the earlier counts by `keep`."""
         values = tf.where(counts > 0, tf.nn.relu(values), 0.0)
-        distinct, index = tf.unique(tf.concat([self.values, values], 0))
+        earlier = tf.where(keep * self.counts > _FORGOTTEN, self.values, 0.0)
+        distinct, index = tf.unique(tf.concat([earlier, values], 0))
         both = tf.concat([keep * self.counts, counts], 0)
         sums = tf.math.unsorted_segment_sum(both, index, tf.size(distinct) + _KEPT)
         top, where = tf.math.top_k(tf.pad(distinct, [[0, _KEPT]]), _KEPT)
@@ -57,6 +60,7 @@ class ReturnScale(tf.Module):
         self.gamma = gamma
         self.rewards, self.penalties, self.gains, self.costs = (Extreme() for _ in range(4))
         self.running = Resizable(tf.float32, [2])  # Each environment's return so far, and age.
+        self.free = tf.Variable(0.0, trainable=False)  # How many steps cost nothing.
         self.sums = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
 
     def largest_reward(self) -> tf.Tensor:
@@ -70,7 +74,9 @@ class ReturnScale(tf.Module):
     def value(self) -> tf.Tensor:
         """The size of a good return; 1 until a reward other than 0 has been seen."""
         reward, largest = self.rewards.value(), self.largest_reward()
-        unrepaid = _COST_FACTOR * (self.costs.value() - _REPAYING_REWARDS * reward)
+        free = tf.math.divide_no_nan(self.free, self.rewards.total)
+        cost = self.costs.value() * tf.minimum(free / _FREE_SHARE, 1.0)
+        unrepaid = _COST_FACTOR * (cost - _REPAYING_REWARDS * reward)
         scale = tf.reduce_max([self.gains.value(), reward, unrepaid])
         return tf.where(scale > 0, scale, tf.where(largest > 0, largest, 1.0))
 
@@ -95,7 +101,10 @@ class ReturnScale(tf.Module):
 
         is_long = steps[:, -1:] >= _LONGEST_EPISODE
         is_over = tf.concat([frames.ends_episode, is_long], 1)
-        self._observe_returns(returns[is_over], 1.0)
+        # Values bootstrap through a time limit, so such an episode counts as repeated for ever.
+        goes_on = tf.pad(frames.discount, [[0, 0], [0, 1]], constant_values=1.0)
+        counted = 1 - goes_on * self.gamma ** (steps + acted)
+        self._observe_returns(tf.where(counted > 0, returns / counted, returns)[is_over], 1.0)
         self.running.assign(tf.where(is_long, 0.0, tf.stack([returns[:, -1], steps[:, -1]], 1)))
 
     def observe_sample(self, batch: Transition, counts: tf.Tensor, keep: tf.Tensor | float) -> None:
@@ -113,6 +122,7 @@ class ReturnScale(tf.Module):
     ) -> None:
         self.rewards.add(rewards, counts, keep)
         self.penalties.add(-rewards, counts, keep)
+        self.free.assign(keep * self.free + tf.reduce_sum(tf.where(rewards < 0, 0.0, counts)))
 
     def _observe_returns(self, returns: tf.Tensor, count: float) -> None:
         self.gains.add(returns, count * tf.ones_like(returns))

@@ -42,13 +42,6 @@ class Scales(tf.Module):
             return self.returns.value()
         return tf.constant(self._given or 1.0, tf.float32)
 
-    def prior_value(self, multiple: float) -> tf.Tensor:
-        """That many return scales; if estimated, no more than the largest reward earns for ever."""
-        value, largest = multiple * self.return_scale(), self.returns.largest_reward()
-        if self._given is None and self._normalize:
-            return tf.where(largest > 0, tf.minimum(value, largest * self._horizon), value)
-        return value
-
     def limited(self, batch: tr.Transition) -> tr.Transition:
         """The transitions, with rewards far beyond all that are believed cut down."""
         if not self._normalize:

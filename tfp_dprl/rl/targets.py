@@ -30,12 +30,14 @@ def mixed(values: tf.Tensor, odds: tf.Tensor, prior_value: tf.Tensor) -> tf.Tens
     return prior_value + (values - prior_value) / (1 + odds)
 
 
-def next_value(current: tf.Tensor, lagged: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
-    """The lesser of two networks' values of the action that the current one prefers.
+def next_value(
+    current: tf.Tensor, lagged: tf.Tensor, allowed: tf.Tensor, caution: tf.Tensor | float = 0.0
+) -> tf.Tensor:
+    """The lagged network's value of the action that the current one prefers (double Q-learning).
 
-    A maximum over noisy values is too high, and bootstrapping compounds that. So a rise waits
-    for the lagged network, while a fall, such as optimism that data have refuted, passes at once.
-    A state that allows no action gives 0.
+    Two networks a few steps apart share much of their error, so that is still too high. Where the
+    current value is the lower, it has the share `caution`. A state that allows no action gives 0.
     """
     action = tf.argmax(tf.where(allowed, current, -math.inf), -1, tf.int32)
-    return tf.where(tf.reduce_any(allowed, -1), at(tf.minimum(current, lagged), action), 0.0)
+    values = lagged - caution * tf.nn.relu(lagged - current)
+    return tf.where(tf.reduce_any(allowed, -1), at(values, action), 0.0)

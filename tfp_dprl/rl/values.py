@@ -49,8 +49,8 @@ class Member(NamedTuple):
 class ValueModel(tf.Module):
     """Joins a network to the actions and the scale of the inputs. It holds no member itself.
 
-    A posterior whose members are more than a network overrides `num_drawn`, `outputs` and
-    `explore`. Policies refer to this object, so it must hold nothing that grows with the data.
+    A posterior whose members are more than a network overrides `num_drawn`, `outputs`, `exploit`
+    and `explore`. Policies refer to this object, so it must hold nothing that grows with the data.
 
     Args:
       actions: The actions, and the spec of the network's input.
@@ -103,7 +103,7 @@ class ValueModel(tf.Module):
         return self.input_scale(self.actions.network_input(observation))
 
     def locate(self, observation: Any) -> tf.Tensor:
-        """Vectors in which near states are less than 1 apart. Before any fit they are not finite."""
+        """Vectors in which near states are less than 1 apart. Before a fit they are not finite."""
         return inputs.written_out(self.vectors(observation)) / (_NEAR * self.input_scale.radius)
 
     def embed(self, observation: Any) -> Embedded:
@@ -130,6 +130,10 @@ class ValueModel(tf.Module):
     def __call__(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
         """The values that the members act on, `[members, batch, actions]`."""
         return self.fitted(self.parts(members), self.embed(observation))
+
+    def exploit(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
+        """The values to act on where nothing is to be learnt, `[members, batch, actions]`."""
+        return self(members, observation)
 
     def explore(
         self, members: tf.Tensor, observation: Any, trail: tf.Tensor

@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from tests.support import episode, in_a_row
-from tfp_dprl.rl.frames import Frames
 from tfp_dprl.agents._smc.scaling import ReturnScale
+from tfp_dprl.rl.frames import Frames
 
 
 def scale_after(episodes, gamma=0.5, cuts=()):

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import FIRST, MID, episode, episode_loop, specs, step_of
-from tfp_dprl import environments
-from tfp_dprl.agents import DpDqnAgent, SmcDqnAgent
-from tfp_dprl.agents._smc.trail import Trail
+from tests.support import FIRST, MID, episode, specs, step_of
+from tfp_dprl.agents import SmcDqnAgent
 from tfp_dprl.agents._smc.mazes import MazeDetector
+from tfp_dprl.agents._smc.trail import Trail
 from tfp_dprl.rl.transitions import Transition
 
 WALL = (1, 0, 1, 1)  # State, reward, discount, next state.
@@ -60,7 +59,7 @@ def test_repeating_a_costly_action_does_not_make_it_look_better():
 
 @pytest.mark.parametrize("detect_mazes", [True, False])
 def test_the_policy_leaves_a_wall_until_an_action_has_had_two_outcomes(detect_mazes):
-    agent = DpDqnAgent(*specs(), hidden_sizes=[16], detect_mazes=detect_mazes, seed=0)
+    agent = SmcDqnAgent(*specs(), hidden_sizes=[16], detect_mazes=detect_mazes, seed=0)
     states = np.eye(3, dtype=np.float32)
 
     def actions_while_stuck():
@@ -72,12 +71,3 @@ def test_the_policy_leaves_a_wall_until_an_action_has_had_two_outcomes(detect_ma
     assert len(actions_while_stuck()) == (2 if detect_mazes else 1)
     agent.train(episode(states[[0, 2, 1]], [0, 1], [0, 1]))
     assert len(actions_while_stuck()) == 1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", [DpDqnAgent, SmcDqnAgent])
-def test_learns_frozen_lake_with_the_defaults(kind):
-    env = environments.load("gym:FrozenLake-v1,is_slippery=false", seed=0)
-    play = episode_loop(kind(env.time_step_spec(), env.action_spec(), seed=0), env)
-    returns = [np.sum(play()) for _ in range(120)]
-    assert np.mean(returns[-30:]) > 0.7

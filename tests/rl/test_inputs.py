@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+
+from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl import inputs
+
+SAMPLE = np.random.default_rng(0).uniform(size=[200, 3]).astype(np.float32)
+
+
+def fitted(sample):
+    scale = inputs.InputScale(tf.TensorSpec(sample.shape[1:]))
+    scale.fit(tf.constant(sample))
+    scale.measure(tf.constant(sample))
+    return scale
+
+
+@pytest.mark.parametrize("wild", [1e6, -1e6])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_two_wild_values_are_ignored_and_a_third_is_believed(count, wild):
+    sample = SAMPLE.copy()
+    sample[:count, 0] = wild
+    scale = fitted(sample)
+    np.testing.assert_allclose(scale.scale, [1e6 if count == 3 else 1, 1, 1], rtol=0.25)
+    np.testing.assert_allclose(scale.centre, 0.5, atol=0.1)
+    assert np.abs(scale(tf.constant(sample))).max() <= 10
+
+
+def test_the_shift_and_unit_of_each_entry_do_not_matter():
+    sample = np.c_[SAMPLE, np.arange(200) < 5, np.arange(200) < 1].astype(np.float32)
+    unit = np.float32([1e-6, 1, 1e6, 0.5, 255])
+    other = (sample + np.float32([3, -10, 0, 1, -2])) * unit
+    first, second = fitted(sample), fitted(other)
+    np.testing.assert_allclose(second.scale, unit * first.scale, rtol=1e-4)
+    np.testing.assert_allclose(second(other), first(sample), atol=1e-4)
+    np.testing.assert_allclose(second.radius, np.sqrt(np.var(first(sample), 0).sum()), rtol=1e-4)
+
+
+def test_a_sample_without_variation_leaves_vectors_finite():
+    scale = fitted(np.full([4, 3], 7, np.float32))
+    np.testing.assert_allclose(scale(tf.constant([[7.0, 8.0, 6.0]])), [[0, 1, -1]])
+
+
+@pytest.mark.parametrize("members", [1, 4])
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_sparse_product_is_the_dense_one(members, shared):
+    rng = np.random.default_rng(0)
+    rest, peak = rng.normal(size=[2, 6]).astype(np.float32)
+    position = rng.integers(6, size=[5] if shared else [members, 1], dtype=np.int32)
+    weights = rng.normal(size=[members, 6, 2]).astype(np.float32)
+    sparse = inputs.Sparse(*map(tf.constant, (position, rest, peak)))
+    expected = np.where(np.eye(6)[position], peak, rest) @ weights
+    found = inputs.product(sparse, tf.constant(weights), shared=shared)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_positions_and_bounded_integers_scale_as_their_one_hot_vectors_do():
+    states = np.int32([0] * 30 + [1] * 10 + [2])
+    plain, named = (
+        fitted(np.eye(4, dtype=np.float32)[states]),
+        inputs.InputScale(tensor_spec.BoundedTensorSpec([], tf.int32, 5, 8)),
+    )
+    named.fit(tf.constant(states + 5))
+    expected = plain(tf.eye(4))
+    assert np.abs(expected - np.eye(4)).max() > 0.5
+    for vectors in (plain(OneHot(tf.range(4))), named(tf.range(5, 9))):
+        np.testing.assert_array_equal(inputs.written_out(vectors), expected)

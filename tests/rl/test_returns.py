@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support import episode, in_a_row
+from tfp_dprl.rl import Transition
+from tfp_dprl.rl.frames import Frames
+from tfp_dprl.rl.returns import Extreme, ReturnScale
+
+
+def frames_of(*lanes):
+    """Each lane is a list of episodes' rewards."""
+    rows = [in_a_row([episode(np.zeros(len(r) + 1), [0] * len(r), r) for r in x]) for x in lanes]
+    return Frames(*(tf.concat([getattr(row, name) for row in rows], 0) for name in Frames._fields))
+
+
+def after(episodes, gamma=0.5):
+    scale = ReturnScale(gamma)
+    scale.observe_frames(frames_of(episodes))
+    return scale
+
+
+@pytest.mark.parametrize("wild", [1e6, -1e6])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_two_wild_rewards_are_ignored_and_a_third_is_believed(count, wild):
+    scale = after([[2, 2, 2]] * 30 + [[wild]] * count)
+    if count < 3:
+        assert (scale.value(), scale.largest_reward()) == (3.5, 2)
+    else:
+        assert scale.value() >= 1e6 == scale.largest_reward()
+
+
+def test_a_rare_reward_counts_where_all_others_are_zero():
+    assert after([[0, 0]] * 30).value() == 1
+    assert after([[0, 0]] * 30 + [[0, 40]]).value() == 40
+    assert after([[0, 0]] * 30 + [[0, 40], [1e6]]).value() == 40
+
+
+@pytest.mark.parametrize("mean", [-3, 0, 3])
+def test_the_scale_is_proportional_to_the_unit(mean):
+    rewards = np.random.default_rng(0).normal(mean, size=[30, 6])
+    values = [after(unit * rewards, 0.9).value() / unit for unit in (1, 1e-6, 1e6)]
+    np.testing.assert_allclose(values[1:], values[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("gamma", [0.0, 0.8, 1.0])
+@pytest.mark.parametrize("cuts", [[], [1, 2, 4, 9, 10, 17]])
+def test_returns_are_those_of_a_plain_loop_in_any_chunks(gamma, cuts):
+    rng = np.random.default_rng(0)
+    lanes = [[rng.normal(size=n) for n in lengths] for lengths in ([3, 5, 7, 1], [9, 1, 1, 5])]
+    frames, scale = frames_of(*lanes), ReturnScale(gamma)
+    for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+        scale.observe_frames(Frames(*(x[:, start:end] for x in frames)))
+    expected = [sum(gamma**t * r for t, r in enumerate(x)) for lane in lanes for x in lane]
+    found = np.r_[scale.gains.values, -scale.costs.values.numpy()]
+    np.testing.assert_allclose(sorted(found[found != 0]), sorted(expected), rtol=1e-4)
+    assert scale.gains.total == 8
+
+
+def test_an_endless_episode_still_gives_returns():
+    frames, scale = frames_of([np.ones(3000)]), ReturnScale(0.9)
+    for start in range(0, 2500, 500):
+        scale.observe_frames(Frames(*(x[:, start : start + 500] for x in frames)))
+    assert float(scale.value()) == pytest.approx(10, rel=1e-4)
+
+
+def test_values_that_have_faded_make_room_for_smaller_ones():
+    extreme = Extreme()
+    extreme.add(tf.range(100.0, 200.0), tf.ones(100))
+    assert extreme.value() == 197
+    for _ in range(20):
+        extreme.add(tf.constant([1.0]), tf.constant([20.0]), keep=0.5)
+    assert extreme.value() == 1
+
+
+def test_replay_samples_give_the_mean_reward_times_the_horizon_despite_a_wild_one():
+    rewards, ones, scale = tf.constant([2.0] * 63 + [1e6]), tf.ones(64), ReturnScale(0.9)
+    for _ in range(30):
+        scale.observe_sample(Transition(ones, ones, rewards, ones, ones), ones / 8, 7 / 8)
+    assert float(scale.value()) == pytest.approx(20, rel=1e-4)
+
+
+def test_an_episode_cut_by_a_time_limit_counts_as_going_on():
+    cut = in_a_row([episode(np.zeros(4), [0] * 3, [2, 2, 2], last_discount=1.0)] * 30)
+    scale = ReturnScale(0.9)
+    scale.observe_frames(Frames(*(tf.constant(getattr(cut, name)) for name in Frames._fields)))
+    assert float(scale.value()) == pytest.approx(2 / (1 - 0.9), rel=1e-4)
+
+
+def test_only_costs_that_could_be_avoided_raise_the_scale():
+    assert after([[-1] * 10] * 30, gamma=1).value() == 1
+    assert after([[-1] * 10, [0] * 10] * 15, gamma=1).value() == 30
