@@ -99,8 +99,8 @@ class TdDescent(tf.Module):
             tf.math.is_finite(tf.reduce_sum(trained)),
             "The Q-network diverged. Lower the learning rate, or keep normalize=True.",
         ):
-            header = (x * ones for x in (self.offset, self.unit, self._rule.gap))
-            return Member(*header, trained, drawn).flat()
+            offset, unit, gap = (x * ones for x in (self.offset, self.unit, self._rule.gap))
+            return Member(offset, unit, gap, trained, drawn).flat()
 
     def adapt_unit(self, largest: tf.Tensor) -> None:
         """Follows the mean and spread of the targets, and keeps the values as they are.

@@ -191,8 +191,8 @@ class _Networks:
 
         trained, *fixed = map(converted, np.split(flat, self._halves, 1))
         drawn = fixed[0] if fixed else tf.zeros([count, self._model.num_drawn])
-        header = (tf.fill([count, 1], float(x)) for x in (0, self._q["unit"], self._gap))
-        return Member(*header, trained, drawn).flat()
+        offset, unit, gap = (tf.fill([count, 1], float(x)) for x in (0, self._q["unit"], self._gap))
+        return Member(offset, unit, gap, trained, drawn).flat()
 
     def tensors(self, old: list[np.ndarray]) -> list[np.ndarray]:
         """From the old network's tensors, each `[members, *shape]`."""

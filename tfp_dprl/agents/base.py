@@ -89,9 +89,9 @@ class EnsembleAgent(tf_agent.TFAgent):
         **overrides: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
-        self._settings = settings = resolve(
-            self._settings_type, settings, overrides, type(self).__name__
-        )
+        self._settings = resolve(self._settings_type, settings, overrides, type(self).__name__)
+        settings = self._settings
+        assert settings is not None
         specs = time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         _specs.check_specs(*specs)
         _specs.check_arguments(
@@ -129,9 +129,10 @@ class EnsembleAgent(tf_agent.TFAgent):
         members = self.posterior.members
         super().__init__(
             *specs,
-            policy=GreedyPolicy(*specs, model, members),
+            policy=GreedyPolicy(time_step_spec, action_spec, model, members),
             collect_policy=ThompsonPolicy(
-                *specs,
+                time_step_spec,
+                action_spec,
                 model,
                 members,
                 fits=self.posterior.fits,

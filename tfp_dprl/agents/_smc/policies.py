@@ -77,7 +77,7 @@ class SmcThompsonPolicy(ThompsonPolicy):
         self._age.assign(age + 1)
         redraws = age % period == 0
         tf.cond(
-            tf.reduce_any(redraws), lambda: self._redraw(redraws, is_last, is_bandit), lambda: None
+            tf.reduce_any(redraws), lambda: self._renew(redraws, is_last, is_bandit), lambda: None
         )
         values = self._q(self._held.read(), observation, shared=False)[:, 0]
         return self._trail.choose(
@@ -88,7 +88,7 @@ class SmcThompsonPolicy(ThompsonPolicy):
             goes_on=age > 0,
         )
 
-    def _redraw(self, redraws: tf.Tensor, is_last: tf.Tensor, is_bandit: tf.Tensor) -> None:
+    def _renew(self, redraws: tf.Tensor, is_last: tf.Tensor, is_bandit: tf.Tensor) -> None:
         count = tf.size(redraws)
         # An ordinary environment ignores the action at LAST, so that draw uses up no turn.
         used = tf.reduce_sum(tf.cast(redraws & ~is_last, tf.int32))
