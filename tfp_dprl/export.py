@@ -135,4 +135,5 @@ def _thompson_action(
 
 def _moments(policy: GreedyPolicy | ThompsonPolicy, observation: Any) -> dict[str, tf.Tensor]:
     values = policy.q_values(observation)
-    return {"mean": tf.reduce_mean(values, 0), "std": tf.math.reduce_std(values, 0)}
+    mean = policy._mean(values)
+    return {"mean": mean, "std": tf.sqrt(policy._mean(tf.square(values - mean)))}

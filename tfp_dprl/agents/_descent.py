@@ -94,13 +94,26 @@ class TdDescent(tf.Module):
     def members(self, drawn: tf.Tensor) -> tf.Tensor:
         """The networks as they stand, with `drawn`, as members. Refused if they have diverged."""
         trained = tf.concat([tr.flat_rows(v) for v in self.current], 1)
-        ones = tf.ones([trained.shape[0], 1])
         with require(
             tf.math.is_finite(tf.reduce_sum(trained)),
             "The Q-network diverged. Lower the learning rate, or keep normalize=True.",
         ):
-            offset, unit, gap = (x * ones for x in (self.offset, self.unit, self._rule.gap))
-            return Member(offset, unit, gap, trained, drawn).flat()
+            return self.as_members(
+                trained, tf.broadcast_to(drawn, [trained.shape[0], drawn.shape[1]])
+            )
+
+    def as_members(self, trained: tf.Tensor, drawn: tf.Tensor) -> tf.Tensor:
+        """Any parameters, in the present units."""
+        ones = tf.ones([trained.shape[0], 1])
+        offset, unit, gap = (x * ones for x in (self.offset, self.unit, self._rule.gap))
+        return Member(offset, unit, gap, trained, drawn).flat()
+
+    def restart_at(self, trained: tf.Tensor) -> None:
+        """Moves the networks there, and their lagged copies by as much."""
+        tensors = self.model.network.unflatten(trained)
+        for current, lagged, tensor in zip(self.current, self.lagged, tensors, strict=True):
+            lagged.assign_add(tensor - current)
+            current.assign(tensor)
 
     def adapt_unit(self, largest: tf.Tensor) -> None:
         """Follows the mean and spread of the targets, and keeps the values as they are.

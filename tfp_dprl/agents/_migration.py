@@ -413,7 +413,7 @@ def _restore_episodes(policy: Any, networks: _Networks, old: _Saved) -> None:
     """Each environment goes on with the member that it holds."""
     ages, held = old["_age/variable"].astype(np.int64), old["_held/variable"]
     policy.held.assign(networks.members(held) if len(held) else policy.members[:0])
-    policy.clocks.assign(np.stack([ages, np.full_like(ages, int(policy.fits))], 1))
+    policy.clocks.assign(np.stack([ages, np.full_like(ages, int(policy.fits)), 0 * ages], 1))
     policy.trail.assign(tf.fill([len(ages), policy.trail.read().shape[1]], math.inf))
     policy.turn.assign(int(old["_turn"]))
     policy.turn_began.assign(policy.fits)

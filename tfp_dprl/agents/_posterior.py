@@ -30,10 +30,12 @@ class Posterior(tf.Module, abc.ABC):
       fits: Counts their updates.
       diagnostics: Scalars for `LossInfo.extra`.
       refit_period: See `ThompsonPolicy`.
+      log_weights: By which policies draw and average the members, if they differ.
     """
 
     members: tf.Variable
     refit_period: int | None = None
+    log_weights: tf.Variable | None = None
 
     def __init__(self, model: ValueModel, scales: Scales, spec: Any, seed: tf.Tensor) -> None:
         super().__init__()

@@ -51,6 +51,14 @@ class RetiredDpSettings(RetiredSettings):
     estimate_reward_noise: bool | None = _retired("raise concentration to retry noisy actions")
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RetiredSmcSettings(RetiredSettings):
+    """More settings that only warn."""
+
+    estimate_reward_noise: bool | None = _retired("noise_std=None estimates the noise of any task")
+    prior_one_hot_share: float | None = _retired("the network now serves every observation")
+
+
 def fields_of(kind: Any) -> dict[str, dataclasses.Field[Any]]:
     """The retired fields of a settings class."""
     return {field.name: field for field in dataclasses.fields(kind) if "retired" in field.metadata}
@@ -58,7 +66,7 @@ def fields_of(kind: Any) -> dict[str, dataclasses.Field[Any]]:
 
 def heard(name: str, value: Any) -> float | None:
     """What a retired field holds after its warning: only what old checkpoints depend on."""
-    if value is None or name not in ("real_valued_gain", "real_valued_gap"):
+    if value is None or name not in ("real_valued_gain", "real_valued_gap", "prior_one_hot_share"):
         return None
     check_number(name, value, low=0)
     return _Heard(value)

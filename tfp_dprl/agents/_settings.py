@@ -1,4 +1,4 @@
-"""The settings that DP-DQN and BootDQN share, and how keywords become settings."""
+"""The settings that the agents share, and how keywords become settings."""
 
 import dataclasses
 from typing import Any
@@ -12,7 +12,7 @@ _DQN_ONLY = {
     "boltzmann_temperature": "drop it, since the posterior does the exploring",
     "td_errors_loss_fn": "drop it, since the loss is always the squared error",
     "target_update_period": "use target_period",
-    "target_update_tau": "use target_rate, where the settings have it",
+    "target_update_tau": "use target_rate",
     "target_q_network": "drop it, since the agent keeps its own targets",
     "gradient_clipping": "give the optimizer a clipnorm",
     "summarize_grads_and_vars": "use debug_summaries",
@@ -22,12 +22,13 @@ _DQN_ONLY = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings(RetiredSettings):
-    """Settings of the agents that fit their members by gradient descent.
+    """Settings of the scales, the targets and gradient descent.
 
     Attributes:
       num_members: The size of the ensemble.
       normalize: Scale inputs, rewards and the network's outputs by what has been seen, and give
-        DP-DQN's network a normalised first layer and a separate output for a state's value.
+        the built-in network of DP-DQN and SMC-DQN a normalised first layer and a separate output
+        for a state's value.
       clip_targets: Keep bootstrapped values within the range that the rewards seen and the
         prior allow. True values lie in it, and it stops errors from feeding on themselves.
       lookahead: The most rewards in a target, unless `n_step_update` or `replay_size` is given.
@@ -68,6 +69,36 @@ class Settings(RetiredSettings):
         check_count("batch_size", self.batch_size, high=65_536)
         check_number("steps_per_transition", self.steps_per_transition, positive=True)
         check_number("target_rate", self.target_rate, positive=True, high=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LocalPriorSettings(Settings):
+    """Settings that DP-DQN and SMC-DQN share.
+
+    Attributes:
+      concentration: How many transitions the prior is worth at each state and action, and less
+        while recent steps bring rewards, costs or novelty. 0 leaves it out.
+      refit_period: In a longer episode, update every so many steps, if `train` is given them.
+      new_share: The share of each minibatch that goes to transitions new since the last fit, so
+        that a discovery is learnt at once, however much came before it.
+      rare_share: The share that goes to transitions in proportion to their leverage while rewards
+        are rare, so that the way to the unknown stays fitted.
+      min_steps: The fewest gradient steps in a fit.
+    """
+
+    concentration: float = 10.0
+    refit_period: int = 50
+    new_share: float = 0.125
+    rare_share: float = 0.5
+    min_steps: int = 48
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("concentration", self.concentration, low=0)
+        check_count("refit_period", self.refit_period)
+        for name in ("new_share", "rare_share"):
+            check_number(name, getattr(self, name), low=0, high=0.5)
+        check_count("min_steps", self.min_steps, high=65_536)
 
 
 def in_use(kind: Any) -> list[str]:

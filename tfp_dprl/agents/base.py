@@ -126,10 +126,10 @@ class EnsembleAgent(tf_agent.TFAgent):
 
         if train_step_counter is None:
             train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
-        members = self.posterior.members
+        members, log_weights = self.posterior.members, self.posterior.log_weights
         super().__init__(
             *specs,
-            policy=GreedyPolicy(time_step_spec, action_spec, model, members),
+            policy=GreedyPolicy(time_step_spec, action_spec, model, members, log_weights),
             collect_policy=ThompsonPolicy(
                 time_step_spec,
                 action_spec,
@@ -139,6 +139,7 @@ class EnsembleAgent(tf_agent.TFAgent):
                 refit_period=self.posterior.refit_period,
                 redraw_period=settings.redraw_period,
                 seed=policy_seed,
+                log_weights=log_weights,
             ),
             train_sequence_length=None if replay_size is None else self._n_step_update + 1,
             debug_summaries=debug_summaries,

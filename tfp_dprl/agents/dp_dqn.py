@@ -1,17 +1,14 @@
 """DP-DQN: Thompson sampling with a Dirichlet-process posterior over transitions."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
-from tfp_dprl.agents._descent import STEPS_PER_CALL
-from tfp_dprl.agents._measure import Focus, Measure, minibatches
-from tfp_dprl.agents._posterior import FittedPosterior
-from tfp_dprl.agents._prior_share import PriorShare
+from tfp_dprl.agents._local_posterior import LocalPosterior
+from tfp_dprl.agents._measure import Measure
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.agents.dp_settings import DpDqnSettings
 from tfp_dprl.distributions import DirichletProcess
@@ -19,24 +16,18 @@ from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._loops import repeat, when
 from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.base_measures import BaseMeasure
-from tfp_dprl.rl.data import Data, View
-from tfp_dprl.rl.local_prior import ValuesWithLocalPrior
+from tfp_dprl.rl.data import View
+from tfp_dprl.rl.local_prior import DIRECTIONS, ValuesWithLocalPrior
 from tfp_dprl.rl.scales import Scales
 from tfp_dprl.rl.states import SeenStates, States
-from tfp_dprl.rl.store import Rows, subsample
+from tfp_dprl.rl.store import Rows
 from tfp_dprl.rl.values import ValueModel
 
 tfd = tfp.distributions
 
 _ATOMS = 100  # The paper's truncation.
-_DIRECTIONS = 8  # A drawn leverage then varies by half its mean.
 _FIXED_DIRECTIONS = 32  # Without random weights: enough that luck at the start matters little.
 _SUPPORT_BLOCKS = 8  # Of atoms, to map a base measure afresh: enough for thousands of states.
-_SAMPLES_PER_DRAW = 8  # Replay steps between draws, so the oldest member is not far behind.
-
-# A fit waits until the data have grown by this share, or by this many steps: less changes little.
-_GROWTH_PER_FIT = 1 / 400
-_LONGEST_WAIT = 1000
 
 
 class DpDqnAgent(EnsembleAgent):
@@ -78,7 +69,7 @@ class DpDqnAgent(EnsembleAgent):
             q_network,
             hidden_sizes,
             plain=not settings.normalize,
-            num_directions=_DIRECTIONS if settings.random_weights else _FIXED_DIRECTIONS,
+            num_directions=DIRECTIONS if settings.random_weights else _FIXED_DIRECTIONS,
             confined=self._base_measure() is not None,
             seed=seed,
         )
@@ -92,13 +83,8 @@ class DpDqnAgent(EnsembleAgent):
         return DpDraws(model, self.scales, spec, settings, base, optimizer, seed)
 
 
-class DpDraws(FittedPosterior):
-    """Fits to draws from the posterior, the newest first.
-
-    Attributes:
-      draw: The seed of the current episode's draw.
-      share: The local prior's bookkeeping; None under the literal loss, or without a prior.
-    """
+class DpDraws(LocalPosterior):
+    """Fits to draws from the posterior, the newest first."""
 
     def __init__(
         self,
@@ -111,16 +97,11 @@ class DpDraws(FittedPosterior):
         seed: tf.Tensor,
     ) -> None:
         own_seed, network_seed, draw_seed = _seeds.split(seed, 3)
-        super().__init__(model, scales, spec, settings, own_seed)
-        self._base, self.refit_period = base, settings.refit_period
-        self.draw = tf.Variable(draw_seed, trainable=False)
-        self.share = None
-        if isinstance(model, ValuesWithLocalPrior):
-            self.share = PriorShare(model, settings.concentration)
+        super().__init__(model, scales, spec, settings, own_seed, draw_seed)
+        self._base = base
         initial = model.network.initial_parameters(settings.num_members, seed=network_seed)
         self.descent = self._make_descent(initial[:1], optimizer)
-        members = tf.repeat(self.descent.members(tf.zeros([1, model.num_drawn])), len(initial), 0)
-        members = model.parts(members)._replace(trained=initial).flat()
+        members = self.descent.as_members(initial, tf.zeros([len(initial), model.num_drawn]))
         self.members = tf.Variable(members, trainable=False)
         self.diagnostics["prior_mass"] = tf.Variable(0.0, trainable=False)
 
@@ -133,16 +114,15 @@ class DpDraws(FittedPosterior):
         is_rescaled = self._count(data)
         draws = tf.where(is_rescaled, settings.num_members, episodes)  # Old fits suit old scales.
         draws = tf.clip_by_value(draws, 1, settings.num_members)
-        steps = settings.steps_per_transition * tf.cast(tf.size(data.pending) / draws, tf.float32)
-        steps = tf.minimum(tf.maximum(steps, settings.min_steps), settings.max_steps)
+        steps = self._steps(tf.size(data.pending) / draws, settings.max_steps)
 
         def draw_and_fit(i: tf.Tensor) -> None:
             when(data.ended | (i > 0), self._redraw)
             rows = data.rows(self.seeds())
             # Against a part of the rows, the prior counts for the same part of itself.
             part = tf.cast(tf.size(rows.ids) / data.store.size, tf.float32)
-            measure, directions = self._measure(rows, part), self._directions(1.0)
-            self._fit(measure, directions, self._focus(data, directions), steps)
+            measure, directions = self._measure(rows, part), self._drawn(1.0)
+            self._fit(measure, directions, data, steps)  # Eq. 16.
             self._keep(directions, self.members[:-1])
 
         repeat(draws, draw_and_fit)
@@ -164,9 +144,7 @@ class DpDraws(FittedPosterior):
             of_rows, of_atoms = tf.exp(draw.data_log_weights), tf.exp(draw.prior_log_weights)
         self.diagnostics["prior_mass"].assign(tf.reduce_sum(of_atoms))
         value = settings.prior_reward * self.scales.return_scale()
-        if self.share is not None:
-            self.share.model.prior_value.assign(value)
-            self.descent.caution.assign(1 - self.share.searching())  # It would wear optimism down.
+        self._set_prior_value(value)
         if self._base is None:
             self._follow_scales([value, value])
             return Measure(rows, of_rows)
@@ -175,55 +153,15 @@ class DpDraws(FittedPosterior):
         self._follow_scales([tf.reduce_min(worth), tf.maximum(tf.reduce_max(worth), value)])
         return Measure(rows, of_rows, atoms, tf.where(usable, prior_factor * of_atoms, 0.0))
 
-    def _directions(self, factor: tf.Tensor | float) -> tf.Tensor:
-        """What decides the current draw's local prior shares, with all counts times `factor`."""
-        if self.share is None:
-            return tf.zeros([1, 0])
-        seed = _seeds.fold_in(self.draw, 2) if self._settings.random_weights else (0, 0)
-        return tf.reshape(self.share.model.leverage.directions(seed, factor), [1, -1])
-
-    def _focus(self, data: View, directions: tf.Tensor) -> list[Focus]:
-        """The transitions that a short fit would otherwise miss: the new and the rare."""
-        settings = self._settings
-        focus = [Focus(data.pending, tf.ones_like(data.pending), settings.new_share)]
-        if self.share is not None and settings.rare_share:
-            ids, _ = subsample(data.store.size, self._block_rows, self.seeds())
-            weights = self.share.rarity(data.read(ids), data.store.counts(ids), directions)
-            focus.append(Focus(ids, weights, settings.rare_share))
-        return focus
-
-    def _fit(self, measure: Measure, directions: tf.Tensor, focus: list[Focus], steps: Any) -> None:
-        """Minimises the TD error under `measure` (Eq. 16), from where the last fit ended."""
-        read, calls = measure.rows.read, tf.cast(tf.math.ceil(steps / STEPS_PER_CALL), tf.int32)
-        rows = measure.rows._replace(read=lambda ids: self.scales.limited(read(ids)))
-        transitions, weights = minibatches(
-            measure._replace(rows=rows),
-            calls,
-            self._settings.batch_size,
-            focus,
-            self._spec(),
-            self.seeds(),
-        )
-        repeat(calls, lambda call: self.descent.step(transitions(call), weights, directions))
+    def _directions_seed(self) -> Any:
+        return super()._directions_seed() if self._settings.random_weights else (0, 0)
 
     def update_from_sample(self, batch: tr.Transition, weights: tf.Tensor, size: tf.Tensor) -> None:
         """One step on the sample. The newest member follows it, and every few steps is kept."""
-        is_rescaled, keep = self._observe_sample(batch, weights, size)
-        is_new = is_rescaled | (self.fits % _SAMPLES_PER_DRAW == 0)
-        counts = weights * size / tf.cast(tf.size(weights), tf.float32)
-        rows = Rows.of(batch, counts)
-        directions = self.model.parts(self.members[:1]).drawn
-        when(is_new, self._redraw)
-        if self.share is not None:
-            self.share.model.leverage.fade(keep)
-            self.share.meet(batch, weights, directions)
-            when(is_new, lambda: self._extend_support(rows, is_rescaled))
-            directions = tf.cond(
-                is_new, lambda: self._directions(size / self.sampled), lambda: directions
-            )
+        rows, is_new, directions = self._count_sample(batch, weights, size)
         measure, batch = self._measure(rows, 1.0), self.scales.limited(batch)
         # Sampling has already weighted the data, and one row's weight could not be kept anyway.
-        shares = counts / tf.reduce_sum(counts)
+        shares = rows.count / tf.reduce_sum(rows.count)
         if measure.atoms is not None:
             batch = tr.join([batch, measure.atoms], self._spec())
             shares = tf.concat(
@@ -232,46 +170,19 @@ class DpDraws(FittedPosterior):
         self.descent.step(batch, shares[None, None], directions)
         self._keep(directions, tf.cond(is_new, lambda: self.members[:-1], lambda: self.members[1:]))
 
-    def is_due(self, data: Data) -> tf.Tensor:
-        wait = tf.minimum(_GROWTH_PER_FIT * tf.cast(data.seen, tf.float32), _LONGEST_WAIT)
-        period = self._settings.refit_period * tf.cast(data.stream.num_environments, tf.int64)
-        return (tf.cast(data.waiting, tf.float32) >= wait) & (data.ended | (data.waiting >= period))
-
-    def _redraw(self) -> None:
-        self.draw.assign(self.seeds())
-
     def _keep(self, directions: tf.Tensor, older: tf.Tensor) -> None:
         self.members.assign(tf.concat([self.descent.members(directions), older], 0))
         self.fits.assign_add(1)
 
-    def _count(self, data: View) -> tf.Tensor:
-        """Counts the new transitions. Says whether the inputs were rescaled, and all recounted."""
-        share, store = self.share, data.store
-        if share is None:
-            return self._rescale_on_doubling(data)
-        ids, _, times = tf.unique_with_counts(data.pending)
-        meet = functools.partial(share.meet, directions=self.model.parts(self.members[:1]).drawn)
-        data.in_blocks(ids, tf.cast(times, tf.float32), self._block_rows, meet)
-        is_rescaled = self._rescale_on_doubling(data)
-        ids = tf.range(tf.where(is_rescaled, store.size, 0))
-        data.in_blocks(ids, store.counts(ids), self._block_rows, share.count)
-        if self._base is not None:
-            self._extend_support(data.rows(self.seeds()), is_rescaled)
-        return is_rescaled
-
-    def _extend_support(self, rows: Rows, is_rescaled: tf.Tensor) -> None:
+    def _after_counting(self, rows: Callable[[], Rows], is_rescaled: tf.Tensor) -> None:
         """Shows the local prior where the base measure has mass: more so after a restart."""
         base, share = self._base, self.share
         if base is None or share is None:
             return
+        seen = rows()
 
         def extend(_: tf.Tensor) -> None:
-            atoms, usable = base.sample(self._block_rows, rows, 1.0, self.seeds())
+            atoms, usable = base.sample(self._block_rows, seen, 1.0, self.seeds())
             share.extend_support(atoms, usable, self.seeds())
 
         repeat(tf.where(is_rescaled, _SUPPORT_BLOCKS, 1), extend)
-
-    def _rescale(self, observation: Any) -> None:
-        super()._rescale(observation)
-        if self.share is not None:
-            self.share.restart(self.model.vectors(observation))

@@ -3,63 +3,43 @@
 import dataclasses
 
 from tfp_dprl.agents._retired import RetiredDpSettings
-from tfp_dprl.agents._settings import Settings
+from tfp_dprl.agents._settings import LocalPriorSettings
 from tfp_dprl.rl._checks import check_choice, check_count, check_number
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DpDqnSettings(Settings, RetiredDpSettings):
+class DpDqnSettings(LocalPriorSettings, RetiredDpSettings):
     """The settings of `DpDqnAgent`. Rewards are in units of the return scale.
 
     Attributes:
       num_members: How many of the latest fits make up the ensemble.
-      concentration: How many transitions the prior is worth: in all under the literal loss; under
-        the balanced one, at each state and action, and less while recent steps bring rewards,
-        costs or novelty. 0 is the Bayesian bootstrap.
       prior_reward: The mean reward of a prior atom. Above 1 it is optimistic.
       random_weights: False draws nothing anew, which leaves optimism alone.
       loss: "balanced" weighs the prior against the count of each state and action. "literal"
-        weighs it against all the data (Eq. 16).
+        weighs it against all the data (Eq. 16), and `concentration` is then its worth in all.
       truncation: Prior atoms in a draw, under the literal loss or with a `base_measure`. By
         default 100.
       prior_reward_std: The standard deviation of their rewards.
-      refit_period: In a longer episode, fit its draw again every so many steps, if `train` is
-        given them.
-      new_share: The share of each minibatch that goes to transitions new since the last fit, so
-        that a discovery is learnt at once, however much came before it.
-      rare_share: The share that goes to transitions in proportion to their leverage while rewards
-        are rare, so that the way to the unknown stays fitted.
-      min_steps: The fewest gradient steps in a fit.
-      max_steps: The most. It prevails over `min_steps`.
+      max_steps: The most gradient steps in a fit. It prevails over `min_steps`.
     """
 
     num_members: int = 5
-    concentration: float = 10.0
     prior_reward: float = 2.0
     random_weights: bool = True
     loss: str = "balanced"
     truncation: int | None = None
     prior_reward_std: float = 0.3
-    refit_period: int = 50
-    new_share: float = 0.125
-    rare_share: float = 0.5
-    min_steps: int = 48
     max_steps: int = 400
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("concentration", "prior_reward_std"):
-            check_number(name, getattr(self, name), low=0)
+        check_number("prior_reward_std", self.prior_reward_std, low=0)
         check_number("prior_reward", self.prior_reward)
         check_choice("random_weights", self.random_weights, (True, False))
         check_choice("loss", self.loss, ("balanced", "literal"))
         if self.truncation is not None:
             check_count("truncation", self.truncation, high=1_000_000)
-        check_count("refit_period", self.refit_period)
-        for name in ("new_share", "rare_share"):
-            check_number(name, getattr(self, name), low=0, high=0.5)
-        for name in ("min_steps", "max_steps"):
-            check_count(name, getattr(self, name), high=65_536)
+        check_count("max_steps", self.max_steps, high=65_536)
 
     @classmethod
     def paper(cls) -> "DpDqnSettings":

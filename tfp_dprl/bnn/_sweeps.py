@@ -8,14 +8,13 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, mcmc
+from tfp_dprl.mcmc.mass import mass_from_curvature
 
 _STEP_SIZE = 1.2
 _STEADY_STEP_SIZE = 0.7
 _LEAST_DAMPING = 0.05
 _DAMPING_PER_CYCLE = 8.0
 _CURVATURE_DRAWS = 2
-# Keeps steps to a fraction of the prior's width while the likelihood is still nearly flat.
-_LEAST_MASS = 25.0
 # In standard deviations of the gradient in equilibrium. It binds when a particle's noise falls so
 # far within a cycle that the step turns unstable, as it can with very few rows.
 _GRADIENT_LIMIT = 6.0
@@ -101,13 +100,8 @@ class Sweeps(tfp.mcmc.TransitionKernel):
         return points, previous_kernel_results._replace(diverged=results.diverged)
 
     def _mass(self, points: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        """Makes the trace of the scaled curvature, which bounds its largest eigenvalue, about 1."""
         draws = [self._curvature_fn(points, s) for s in _seeds.split(seed, _CURVATURE_DRAWS)]
-        curvature = tf.add_n(draws) / len(draws)
-        shape = tf.sqrt(1 + tf.reduce_mean(curvature, 0))
-        traces = _LEAST_MASS + tf.reduce_sum(curvature / shape, -1, keepdims=True)
-        # A mass that followed each particle would bias it, so only outliers get their own.
-        return shape * tf.maximum(tf.reduce_mean(traces), traces / 3)
+        return mass_from_curvature(tf.add_n(draws) / len(draws))
 
 
 def _clip_gradient(points: tf.Tensor, limit: tf.Tensor) -> tf.Tensor:

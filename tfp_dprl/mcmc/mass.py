@@ -8,6 +8,22 @@ import tensorflow as tf
 from tfp_dprl import _seeds
 from tfp_dprl.mcmc._gradients import target_gradients
 
+# Keeps steps to a fraction of the prior's width while the likelihood is still nearly flat.
+_LEAST_MASS = 25.0
+
+
+def mass_from_curvature(curvature: tf.Tensor) -> tf.Tensor:
+    """Makes the trace of the scaled curvature, which bounds its largest eigenvalue, about 1.
+
+    Args:
+      curvature: `[chains, size]`, a noisy diagonal of the likelihood's curvature, in coordinates
+        where the prior's is 1.
+    """
+    shape = tf.sqrt(1 + tf.reduce_mean(curvature, 0))
+    traces = _LEAST_MASS + tf.reduce_sum(curvature / shape, -1, keepdims=True)
+    # A mass that followed each chain would bias it, so only outliers get their own.
+    return shape * tf.maximum(tf.reduce_mean(traces), traces / 3)
+
 
 def estimate_mass(
     target_log_prob_fn: Callable[..., tf.Tensor],

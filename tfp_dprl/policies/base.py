@@ -10,13 +10,22 @@ from tf_agents.trajectories import time_step as ts
 from tf_agents.utils import nest_utils
 
 from tfp_dprl.rl.actions import in_spec
+from tfp_dprl.rl.values import ValueModel
 
 
 class EnsemblePolicy(tf_policy.TFPolicy):
     """Acts on the values of an ensemble. It refers to parameters only, never to an agent."""
 
-    def __init__(self, time_step_spec: ts.TimeStep, action_spec: Any) -> None:
+    def __init__(
+        self,
+        time_step_spec: ts.TimeStep,
+        action_spec: Any,
+        model: ValueModel,
+        members: tf.Variable,
+        log_weights: tf.Variable | None = None,
+    ) -> None:
         super().__init__(time_step_spec, action_spec, clip=False)
+        self.model, self.members, self.log_weights = model, members, log_weights
         self._compiled = _untracked(
             tf.function(self._choose_flat, autograph=False, reduce_retracing=True)
         )
@@ -32,9 +41,15 @@ class EnsemblePolicy(tf_policy.TFPolicy):
         # TFPolicy's own checks and reset logic cost more than the network does.
         return self._action(time_step, policy_state, seed)
 
-    @abc.abstractmethod
     def _values(self, observation: Any) -> tf.Tensor:
         """`q_values`, of observations that match the spec."""
+        return self.model(self.members, observation)
+
+    def _mean(self, values: tf.Tensor) -> tf.Tensor:
+        """Over the members, by their weights."""
+        if self.log_weights is None:
+            return tf.reduce_mean(values, 0)
+        return tf.reduce_sum(tf.nn.softmax(self.log_weights)[:, None, None] * values, 0)
 
     @abc.abstractmethod
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:

@@ -8,30 +8,20 @@ from tf_agents.trajectories import policy_step
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl.policies.base import EnsemblePolicy
-from tfp_dprl.rl.values import ValueModel
 
 
 class GreedyPolicy(EnsemblePolicy):
     """Takes the allowed action with the highest mean fitted value over the members. Stateless.
 
-    Where DP-DQN's prior raises `q_values`, it counts against the action here, so this policy
+    Where the local prior raises `q_values`, it counts against the action here, so this policy
     does not try one for being unknown.
 
     Made by an agent, as its `policy`.
     """
 
-    def __init__(
-        self, time_step_spec: ts.TimeStep, action_spec: Any, model: ValueModel, members: tf.Variable
-    ) -> None:
-        super().__init__(time_step_spec, action_spec)
-        self.model, self.members = model, members
-
-    def _values(self, observation: Any) -> tf.Tensor:
-        return self.model(self.members, observation)
-
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
         values = self.model.exploit(self.members, observation)
-        return self.model.actions.best(tf.reduce_mean(values, 0), observation)
+        return self.model.actions.best(self._mean(values), observation)
 
     def _distribution(self, time_step: ts.TimeStep, policy_state: Any) -> policy_step.PolicyStep:
         step = self.action(time_step)

@@ -17,10 +17,10 @@ _TRAIL = 128  # Steps that the policy remembers: a longer loop is broken only by
 class ThompsonPolicy(EnsemblePolicy):
     """Gives each environment a member at the start of an episode, and acts greedily on it.
 
-    The member's parameters are copied, so training cannot change them under it; only DP-DQN's
-    policy takes up a newer fit, every `refit_period` steps. They are kept in a variable rather
-    than in `policy_state`, which many loops drop; so one policy serves one batch of environments
-    at a time. Ties break at random.
+    The member's parameters are copied, so training cannot change them under it, except that
+    with a `refit_period` it takes up a newer fit every so many steps. They are kept in a variable
+    rather than in `policy_state`, which many loops drop; so one policy serves one batch of
+    environments at a time. Ties break at random.
 
     Made by an agent, as its `collect_policy`.
     """
@@ -36,24 +36,25 @@ class ThompsonPolicy(EnsemblePolicy):
         refit_period: int | None,
         redraw_period: int,
         seed: _seeds.Seed | None,
+        log_weights: tf.Variable | None = None,
     ) -> None:
         """Reads `members`, `[members, parameters]`, which the agent keeps up to date.
 
         Args:
           fits: Counts the updates of `members`.
-          refit_period: If given, the members are fits with the newest first. They are handed out
-            in that order, and an episode looks for a newer one every so many steps. Otherwise
-            they are drawn uniformly.
+          refit_period: If given, an episode looks for newer parameters every so many steps.
           redraw_period: An episode gets another member every so many steps, or every twice
             the longest finished episode if that is more.
           seed: For the members and the ties.
+          log_weights: Members are drawn by these. Without them they are drawn uniformly, or with
+            a `refit_period` are fits with the newest first, and are handed out in that order.
         """
-        super().__init__(time_step_spec, action_spec)
-        self.model, self.members, self.fits = model, members, fits
-        self._refit_period = refit_period
+        super().__init__(time_step_spec, action_spec, model, members, log_weights)
+        self.fits, self._refit_period = fits, refit_period
         self.seeds = _seeds.Stream(seed)
-        # For each environment: its member, its steps so far, and `fits` when it got the member.
-        self.held, self.clocks = Resizable(tf.float32, members.shape[1:]), Resizable(tf.int64, [2])
+        # For each environment: its member; its steps so far, `fits` when it got the member, and
+        # the member's number.
+        self.held, self.clocks = Resizable(tf.float32, members.shape[1:]), Resizable(tf.int64, [3])
         self.trail = Resizable(tf.float32, [_TRAIL])
         self.turn, self.turn_began, self.period = (
             tf.Variable(value, dtype=tf.int64, trainable=False) for value in (0, 0, redraw_period)
@@ -64,25 +65,26 @@ class ThompsonPolicy(EnsemblePolicy):
         """The size of the last batch acted on; 0 before the first."""
         return self.clocks.length
 
-    def _values(self, observation: Any) -> tf.Tensor:
-        return self.model(self.members, observation)
-
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
         count, fits = tf.size(step_type), self.fits.read_value()
         clocks, trail = tf.cond(
             self._num_environments == count,
             lambda: (self.clocks.read(), self.trail.read()),
-            lambda: (tf.zeros([count, 2], tf.int64), tf.zeros([count, _TRAIL])),
+            lambda: (tf.zeros([count, 3], tf.int64), tf.zeros([count, _TRAIL])),
         )
-        (age, fitted), is_last = tf.unstack(clocks, 2, 1), step_type == LAST
+        (age, fitted, index), is_last = tf.unstack(clocks, 3, 1), step_type == LAST
         finished = tf.reduce_max(age * tf.cast(is_last, tf.int64))
         period = self.period.assign(tf.maximum(self.period, 2 * finished))
         age *= tf.cast(step_type == MID, tf.int64)  # A bandit's steps are all LAST, so LAST draws.
-        redraws = age % period == 0
+        redraws = renews = age % period == 0
         if self._refit_period:
-            redraws |= (age % self._refit_period == 0) & (fitted != fits)
-        self.clocks.assign(tf.stack([age + 1, tf.where(redraws, fits, fitted)], 1))
-        tf.cond(tf.reduce_any(redraws), lambda: self._redraw(redraws, is_last), lambda: None)
+            renews |= (age % self._refit_period == 0) & (fitted != fits)
+        index = tf.cond(
+            tf.reduce_any(renews),
+            lambda: self._renew(index, redraws, renews, is_last),
+            lambda: index,
+        )
+        self.clocks.assign(tf.stack([age + 1, tf.where(renews, fits, fitted), index], 1))
 
         trail = tf.where(age[:, None] > 0, trail, float("inf"))
         values, marks = self.model.explore(self.held.read(), observation, trail)
@@ -91,32 +93,39 @@ class ThompsonPolicy(EnsemblePolicy):
         self.trail.assign(tf.concat([trail[:, 1:], taken], 1))
         return action
 
-    def _redraw(self, redraws: tf.Tensor, is_last: tf.Tensor) -> None:
-        if self._refit_period:
+    def _renew(
+        self, index: tf.Tensor, redraws: tf.Tensor, renews: tf.Tensor, is_last: tf.Tensor
+    ) -> tf.Tensor:
+        """Copies parameters where `renews`, and returns each environment's member."""
+        if self._refit_period and self.log_weights is None:
             turn = self.turn * tf.cast(self.turn_began == self.fits, tf.int64)
-            index = turn + tf.cumsum(tf.cast(redraws, tf.int64), exclusive=True)
+            index = turn + tf.cumsum(tf.cast(renews, tf.int64), exclusive=True)
             index %= self.members.shape[0]
             # An ordinary environment ignores the action at LAST, so that draw uses up no turn.
-            self.turn.assign(turn + tf.math.count_nonzero(redraws & ~is_last))
+            self.turn.assign(turn + tf.math.count_nonzero(renews & ~is_last))
             self.turn_began.assign(self.fits)
         else:
-            index = self._uniform_members(tf.size(redraws), self.seeds())
+            fresh = self._draw_members(tf.size(redraws), self.seeds())
+            index = tf.where(redraws, tf.cast(fresh, tf.int64), index)
         drawn = tf.gather(self.members.read_value(), index)
         self.held.assign(
             tf.cond(
-                tf.reduce_all(redraws),
+                tf.reduce_all(renews),
                 lambda: drawn,
-                lambda: tf.where(redraws[:, None], drawn, self.held.read()),
+                lambda: tf.where(renews[:, None], drawn, self.held.read()),
             )
         )
+        return index
 
     def _serve(self, observation: Any, state: tf.Tensor, seed: tf.Tensor) -> tuple[Any, tf.Tensor]:
         """The form that is exported: `state` is 1 + the episode's member, or 0 to draw one."""
         member_seed, tie_seed = _seeds.split(seed)
-        drawn = self._uniform_members(tf.size(state), member_seed)
+        drawn = self._draw_members(tf.size(state), member_seed)
         member = tf.where(state == 0, drawn, state - 1)
         values = tf.gather(tf.transpose(self._values(observation), [1, 0, 2]), member, batch_dims=1)
         return self._as_action(self.model.actions.best(values, observation, tie_seed)), member + 1
 
-    def _uniform_members(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_uniform([count], seed, 0, self.members.shape[0], tf.int32)
+    def _draw_members(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        if self.log_weights is None:
+            return tf.random.stateless_uniform([count], seed, 0, self.members.shape[0], tf.int32)
+        return tf.random.stateless_categorical(self.log_weights[None], count, seed, tf.int32)[0]

@@ -10,6 +10,7 @@ from tfp_dprl.rl import inputs, targets
 from tfp_dprl.rl.leverage import Leverage
 from tfp_dprl.rl.values import ValueModel
 
+DIRECTIONS = 8  # A drawn leverage then varies by half its mean.
 _MAX_ODDS = 1e12  # Keeps the square of a leverage finite.
 
 # In the network's units, about its error: a circle may look best by that much and no more.
@@ -50,9 +51,22 @@ class ValuesWithLocalPrior(ValueModel):
     def num_drawn(self) -> int:
         return math.prod(self.leverage.shape)
 
+    def draw(self, seed: Any, factor: tf.Tensor | float) -> tf.Tensor:
+        """One member's `drawn`, with all counts times `factor`."""
+        directions = tf.reshape(self.leverage.directions(seed, factor), [1, -1])
+        return tf.pad(directions, [[0, 0], [0, self.num_drawn - directions.shape[1]]])
+
     def leverages(self, drawn: tf.Tensor, vectors: inputs.Vectors) -> tf.Tensor:
         """`[members, batch, actions]`."""
-        return self.leverage(vectors, self.leverage.project(vectors, drawn))
+        return self.leverage(vectors, self._project(vectors, drawn))
+
+    def _project(self, vectors: inputs.Vectors, drawn: tf.Tensor, shared: bool = True) -> tf.Tensor:
+        directions = drawn[:, : math.prod(self.leverage.shape)]
+        return self.leverage.project(vectors, directions, shared=shared)
+
+    def _prior_values(self, drawn: tf.Tensor, projected: tf.Tensor) -> tf.Tensor:
+        """What broadcasts to `[members, batch, actions]`."""
+        return self.prior_value[None, None, None]
 
     def odds(self, leverage: tf.Tensor, vectors: inputs.Vectors) -> tf.Tensor:
         """The odds on the prior, for `[..., batch, actions]` leverages."""
@@ -63,18 +77,22 @@ class ValuesWithLocalPrior(ValueModel):
         return tf.minimum(tf.square(ratio), _MAX_ODDS)
 
     def __call__(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
-        return targets.mixed(*self._fitted_and_odds(members, observation), self.prior_value)
+        return targets.mixed(*self._mixture(members, observation))
 
     def exploit(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
         """The fitted values, with the prior's share at a unit below the worst of them."""
-        values, odds = self._fitted_and_odds(members, observation)
+        values, odds, _ = self._mixture(members, observation)
         worst = tf.reduce_min(values, 2, keepdims=True) - self.parts(members).unit[:, None]
         return targets.mixed(values, odds, worst)
 
-    def _fitted_and_odds(self, members: tf.Tensor, observation: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _mixture(
+        self, members: tf.Tensor, observation: Any
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The fitted values, the odds on the prior, and its values."""
         member, batch = self.parts(members), self.embed(observation)
-        odds = self.odds(self.leverages(member.drawn, batch.vectors), batch.vectors)
-        return self.fitted(member, batch), odds
+        projected = self._project(batch.vectors, member.drawn)
+        odds = self.odds(self.leverage(batch.vectors, projected), batch.vectors)
+        return self.fitted(member, batch), odds, self._prior_values(member.drawn, projected)
 
     def explore(
         self, members: tf.Tensor, observation: Any, trail: tf.Tensor
@@ -87,13 +105,40 @@ class ValuesWithLocalPrior(ValueModel):
         """
         member, batch = self.parts(members), self.embed(observation)
         values = self.fitted(member, batch, shared=False)[:, 0]
-        projected = self.leverage.project(batch.vectors, member.drawn, shared=False)
+        projected = self._project(batch.vectors, member.drawn, shared=False)
         leverage = self.leverage(batch.vectors, projected, shared=False)[:, 0]
         marks = projected[:, 0, :, 0]  # Random, and equal for an equal state, action and draw.
         repeats = tf.reduce_sum(tf.cast(marks[..., None] == trail[:, None], tf.float32), 2)
         earlier = 1 / (1 + repeats * leverage)  # The share of the count that is not in the trail.
-        values = targets.mixed(
-            values, self.odds(earlier * leverage, batch.vectors), self.prior_value
-        )
+        prior = self._prior_values(member.drawn, projected)[:, 0]
+        values = targets.mixed(values, self.odds(earlier * leverage, batch.vectors), prior)
         doubt = tf.minimum(_DOUBT_PER_REPEAT * repeats, _MOST_DOUBT)
         return values - member.unit * (tf.square(1 - earlier) + doubt), marks
+
+
+class ValuesWithRandomPrior(ValuesWithLocalPrior):
+    """Gives the prior's value a normal deviation, another for each member, state and action.
+
+    It is a draw from the linear model behind the leverage, scaled to the same size everywhere.
+
+    Attributes:
+      prior_std: That size; the posterior sets it.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, num_directions=DIRECTIONS, confined=False, **kwargs)
+        self.prior_std = tf.Variable(0.0, trainable=False)
+
+    @property
+    def num_drawn(self) -> int:
+        return super().num_drawn + DIRECTIONS
+
+    def with_deviations(self, drawn: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """Gives each member its own random combination of the directions."""
+        mix = tf.random.stateless_normal([drawn.shape[0], DIRECTIONS], seed)
+        return tf.concat([drawn[:, :-DIRECTIONS], mix], 1)
+
+    def _prior_values(self, drawn: tf.Tensor, projected: tf.Tensor) -> tf.Tensor:
+        mix = drawn[:, None, None, -DIRECTIONS:]
+        deviations = tf.reduce_sum(mix * tf.math.l2_normalize(projected, -1, 1e-30), -1)
+        return self.prior_value + self.prior_std * deviations

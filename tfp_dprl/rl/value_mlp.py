@@ -48,6 +48,11 @@ class ValueMlp(Network):
         advantages, value = tf.split(_dense(first, later), [self.num_outputs, 1], -1)
         return advantages + (value - tf.reduce_mean(advantages, -1, keepdims=True))
 
+    def scales(self, *, weight: float = 1.0, bias: float = 1.0) -> np.ndarray:
+        scales = super().scales(weight=weight, bias=bias)
+        scales[0] = 0
+        return scales
+
     def initial_parameters(self, members: int, *, seed: _seeds.Seed | None) -> tf.Tensor:
         spreads = np.split(self.scales(bias=0.0), np.cumsum(self._sizes)[:-1])
         spreads[2] += _BIAS_SPREAD * self._has_hidden

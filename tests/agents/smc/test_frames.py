@@ -1,8 +1,8 @@
 import numpy as np
 import tensorflow as tf
+from tfp_dprl.agents._smc.frames import RealValuedFrameStream
 
 from tests.support import episode
-from tfp_dprl.agents._smc.frames import RealValuedFrameStream
 from tfp_dprl.rl.frames import Frames
 
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import scipy.stats
 import tensorflow as tf
-
 from tfp_dprl.agents._smc.likelihoods import mixture_log_likelihood, own_log_likelihood
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tfp_dprl.agents._smc.mazes import MazeDetector
+from tfp_dprl.agents._smc.trail import Trail
 
 from tests.support import FIRST, MID, episode, specs, step_of
 from tfp_dprl.agents import SmcDqnAgent
-from tfp_dprl.agents._smc.mazes import MazeDetector
-from tfp_dprl.agents._smc.trail import Trail
 from tfp_dprl.rl.transitions import Transition
 
 WALL = (1, 0, 1, 1)  # State, reward, discount, next state.

@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import scipy.stats
 import tensorflow as tf
-
-from tests.support import FIRST, LAST, MID, specs, step_of
 from tfp_dprl.agents._smc.policies import SmcGreedyPolicy, SmcThompsonPolicy
 from tfp_dprl.agents._smc.q_function import QFunction
+
+from tests.support import FIRST, LAST, MID, specs, step_of
 from tfp_dprl.rl import Transition
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tfp_dprl.agents._smc.scaling import ReturnScale
 
 from tests.support import episode, in_a_row
-from tfp_dprl.agents._smc.scaling import ReturnScale
 from tfp_dprl.rl.frames import Frames
 
 
