@@ -14,6 +14,15 @@ from tfp_dprl.rl._checks import require
 from tfp_dprl.smc import weights
 
 
+class _Schedule(smc.AdaptiveSchedule):
+    """Keeps to the ESS target, except that the last stage allowed goes all the way."""
+
+    def _next_temperature(self, index: tf.Tensor, *arguments: tf.Tensor) -> Any:  # type: ignore[override]
+        temperature, _ = super()._next_temperature(index, *arguments)
+        is_forced = (index == self.max_stages - 1) & (temperature < 1)
+        return tf.where(is_forced, 1.0, temperature), ~is_forced
+
+
 class Tempering:
     """Runs `smc.temper` on a `TdDensity`.
 
@@ -54,11 +63,7 @@ class Tempering:
                 make_kernel_fn=kernel_fn,
                 num_moves=settings.num_moves,
                 num_final_moves=0,
-                schedule=smc.AdaptiveSchedule(
-                    target_ess=settings.target_ess,
-                    max_stages=settings.max_stages,
-                    always_finish=True,
-                ),
+                schedule=_Schedule(target_ess=settings.target_ess, max_stages=settings.max_stages),
                 resample_threshold=settings.resample_threshold or 0.0,
                 resample_fn=self._resample_fn,
                 seed=path_seed,

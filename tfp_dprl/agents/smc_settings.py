@@ -29,8 +29,8 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
         targets without reweighting, the paper's naive target update. "none" never reweights, its
         MCMC-only ablation.
       target_ess: The conditional ESS, as a fraction, that a stage aims to keep.
-      max_stages: The most stages in a step. Stages are made longer than the ESS allows
-        rather than exceed it; the diagnostic `stage_cap_hits` counts such steps.
+      max_stages: The most stages in a step. The last goes all the way, even if that is further
+        than the ESS allows; the diagnostic `stage_cap_hits` counts such steps.
       resample_threshold: Resample when the ESS falls below this fraction: 0 never, 1 always. By
         default 0.5, or 0 if each particle has its own targets.
       act_by_weight: Draw the acting particle by its weight, and otherwise uniformly.
@@ -48,12 +48,12 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
     prior_network_std: float = 1.0
     noise_std: float | None = None
     likelihood: str = "auto"
-    max_evidence: int | None = 2048
+    max_evidence: int | None = 1024
     guided: bool = True
     max_target_updates: int = 100
     tempering: str = "both"
     target_ess: float = 0.5
-    max_stages: int = 10
+    max_stages: int = 6
     resample_threshold: float | None = None
     act_by_weight: bool = True
     num_moves: int = 1
@@ -107,6 +107,7 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
             max_evidence=None,
             guided=False,
             act_by_weight=False,
+            max_stages=10,
             num_moves=5,
             num_final_moves=100,
             step_size=0.2,
