@@ -88,7 +88,7 @@ def maps(runs):
     figure = Figure(figsize=(3.1 * len(runs), 5.2), layout="constrained")
     for run, (above, below) in zip(runs, figure.subplots(2, len(runs)).T, strict=True):
         with np.load(run.folder / folders.MAPS) as arrays:
-            plots.deep_sea_map(arrays["uncertainty"], ax=above, label="spread of Q")
+            plots.deep_sea_map(arrays["uncertainty_of_max"], ax=above, label="spread of max Q")
             plots.deep_sea_map(arrays["visits"], ax=below, label="visits", log=True)
         above.images[-1].set_clim(vmin=0)
         above.set_title(f"after {len(run.episodes)} episodes")

@@ -47,7 +47,7 @@ def test_every_name_parameter_and_flag_of_0_1_0_is_there():
 )
 def test_every_setting_of_0_1_0_can_be_set(line):
     _, _, agent, _, *keys = line.split()
-    values = RETIRED | agent_table.resolve(agent, None, {})
+    values = RETIRED | {"prior_one_hot_share": 0.5} | agent_table.resolve(agent, None, {})
     settings = {key: values[key] for key in keys}
     assert RunConfig(agent, "catch/0", settings=settings).settings == settings
 
@@ -88,13 +88,6 @@ def test_a_retired_field_can_be_read_and_its_successor_replaced():
     settings = agents.DpDqnSettings(real_valued_gap=0.25)
     assert settings == agents.DpDqnSettings(action_gap=0.25)
     assert dataclasses.replace(settings, action_gap=0.1).action_gap == 0.1
-
-
-def test_smc_dqn_still_uses_them():
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "The setting")
-        run = RunConfig("smc-dqn", "catch/0", settings={"detect_mazes": False})
-    assert config.describe(run)["settings"]["detect_mazes"] is False
 
 
 def test_the_command_warns_of_them_and_does_not_list_them(tmp_path, capsys):

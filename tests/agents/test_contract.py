@@ -98,12 +98,10 @@ def test_summaries(kind, tags, tmp_path):
 def test_the_one_hot_path_gives_what_the_plain_path_gives(kind, monkeypatch):
     rng, states = np.random.default_rng(0), np.eye(16, dtype=np.float32)
     episodes = [random_episode(rng, states=16, steps=8) for _ in range(4)]
-    # SMC-DQN's fast path skips the network, and so would draw other noise.
-    settings = {"temperature": 0} if kind is SmcDqnAgent else {}
     values = []
     for smallest in (16, 17):
         monkeypatch.setattr("tfp_dprl.rl.transitions._SMALLEST_ONE_HOT", smallest)
-        agent = kind(*specs((16,)), seed=0, **settings)
+        agent = kind(*specs((16,)), seed=0)
         untrained = agent.q_values(states)
         for experience in episodes:
             agent.train(experience)

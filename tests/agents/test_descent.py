@@ -1,4 +1,4 @@
-"""What DP-DQN and BootDQN share: the network's unit, and learning from a replay buffer."""
+"""What the agents share: the network's unit, and learning from a replay buffer."""
 
 import numpy as np
 import pytest

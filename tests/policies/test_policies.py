@@ -43,10 +43,10 @@ def parts_with_prior(biases, counts):
     return step_spec, action_spec, model, members_of([biases], drawn)
 
 
-def thompson(arguments, period=1000, refit_period=None):
+def thompson(arguments, period=1000, refit_period=None, **more):
     fits = tf.Variable(0, dtype=tf.int64)
     return ThompsonPolicy(
-        *arguments, fits=fits, refit_period=refit_period, redraw_period=period, seed=0
+        *arguments, fits=fits, refit_period=refit_period, redraw_period=period, seed=0, **more
     )
 
 
@@ -139,3 +139,21 @@ def test_only_the_collect_policy_tries_an_action_for_being_unknown():
     np.testing.assert_allclose(greedy.q_values(STATES)[0], [[1, 0.5, 2]] * 3, atol=0.01)
     assert act(greedy, FIRST, STATES).tolist() == [0] * 3
     assert act(thompson(arguments), FIRST, STATES).tolist() == [2] * 3
+
+
+def test_members_are_drawn_and_averaged_by_weight():
+    chances = np.array([0.7, 0.3, 0.0])
+    log_weights = tf.Variable(tf.math.log(np.float32(chances)))
+    policy = thompson(parts(np.eye(3)), log_weights=log_weights)
+    counts = np.bincount(act(policy, FIRST), minlength=3)
+    assert counts[2] == 0 and scipy.stats.binomtest(counts[0], 300, 0.7).pvalue > 1e-3
+    assert set(act(GreedyPolicy(*parts(np.diag([1, 2, 9])), log_weights), MID)) == {0}
+
+
+def test_a_weighted_member_is_kept_through_a_refit_with_its_new_parameters():
+    arguments = parts(np.eye(3))
+    policy = thompson(arguments, refit_period=1, log_weights=tf.Variable(tf.zeros([3])))
+    first = act(policy, FIRST)
+    arguments[-1].assign(arguments[-1][::-1])
+    policy.fits.assign_add(1)
+    np.testing.assert_array_equal(act(policy, MID), 2 - first)

@@ -1,4 +1,4 @@
-"""Checkpoints of 0.1.0 in today's DP-DQN and BootDQN."""
+"""Checkpoints of 0.1.0 in today's agents."""
 
 import json
 import pathlib
@@ -158,7 +158,11 @@ def test_the_old_checkpoint_stays_until_the_new_one_is_whole(tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("kind", "of_posterior"),
-    [(agents.DpDqnAgent, {"draw", "share"}), (agents.BootDqnAgent, {"mask_seed"})],
+    [
+        (agents.DpDqnAgent, {"draw", "share"}),
+        (agents.BootDqnAgent, {"mask_seed"}),
+        (agents.SmcDqnAgent, {"carried", "targets", "noise_std"}),
+    ],
 )
 def test_the_names_in_new_checkpoints_last(kind, of_posterior, tmp_path):
     """A change to these needs a migration."""
@@ -168,3 +172,20 @@ def test_the_names_in_new_checkpoints_last(kind, of_posterior, tmp_path):
     assert {first for first, _ in keys} == top
     below = {second for first, second in keys if first in ("data", "posterior")}
     assert below >= {"store", "stream", "pending", "members", "model", "descent", *of_posterior}
+
+
+def test_smc_dqn_serves_its_old_values_and_then_learns_on_from_a_fit_to_them():
+    (index,) = (STORED / "smc-dqn/checkpoint").glob("*.index")
+    agent = build(agents.SmcDqnAgent, num_members=2)
+    with pytest.warns(UserWarning, match="its 60 stored transitions"):
+        tf.train.Checkpoint(agent=agent).read(str(index.with_suffix(""))).expect_partial()
+    expected = json.loads((STORED / "expected.json").read_bytes())["smc-dqn"]
+    old = agent.q_values(np.eye(3)[:, None]).numpy()
+    np.testing.assert_allclose(old.mean(0), expected["mean"], rtol=1e-4)
+    np.testing.assert_allclose(old.std(0), expected["std"], rtol=1e-3)
+
+    seen = agent.store.read(tf.range(agent.store.size)).observation
+    old = agent.q_values(seen).numpy().mean(0)
+    agent.posterior.members.assign(np.nextafter(agent.posterior.members, np.float32(9)))
+    errors = agent.q_values(seen)[0] - old
+    assert 0 < np.std(errors) < 0.3 * np.std(old)

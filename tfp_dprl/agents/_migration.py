@@ -1,4 +1,4 @@
-"""Restores checkpoints of 0.1.0 into today's DP-DQN and BootDQN agents and their policies.
+"""Restores checkpoints of 0.1.0 into today's agents and their policies.
 
 Everything that leans on how TensorFlow restores an object graph is in this file.
 """
@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.checkpoint.checkpoint import list_objects
 
+from tfp_dprl.agents import _migration_smc
 from tfp_dprl.agents._retired import users_level
 from tfp_dprl.networks import Mlp, Template
 from tfp_dprl.rl import transitions as tr
@@ -129,6 +130,52 @@ def _require(condition: Any, problem: str, mend: str) -> None:
         raise ValueError(f"Cannot restore this checkpoint of tfp-dprl 0.1.0: {problem}. {mend}.")
 
 
+def _require_network(fits: Any, saved: Any) -> None:
+    _require(
+        fits,
+        f"its network, of shapes {saved}, does not fit the agent's",
+        "Give the hidden_sizes or q_network, the priors and the specs that it had",
+    )
+
+
+def _gain_and_gap(settings: Any, q: _Saved) -> tuple[float, float]:
+    """What multiplied the built-in network's inputs, and the share by which targets fell."""
+    # No program for 0.1.0 sets refit_period, so it tells the paper's preset from the defaults.
+    period = getattr(settings, "refit_period", None)
+    is_plain = period == getattr(settings.paper(), "refit_period", None)
+    gain, gap = (1.0, 0.0) if is_plain else (_GAIN, _GAP)
+    gain = settings.real_valued_gain or gain
+    gap = gap if settings.real_valued_gap is None else settings.real_valued_gap
+    gain, gap = (gain, gap) if q["is_real_valued"] else (1.0, 0.0)
+    return gain, _GAP_IN_MAZES if q["is_maze"] else gap
+
+
+def _old_networks(policy: Any, settings: Any, old: _Saved) -> Any:
+    """What gives the saved members' values. Refused if the agent is built otherwise."""
+    (count, length), q, network = old["_members"].shape, old.at("_q"), policy.model.network
+    _require(
+        count == settings.num_members,
+        f"it has {count} members, and the agent {settings.num_members}",
+        f"Build the agent with num_members={count}",
+    )
+    _require(
+        len(q["features/_reach"]) == policy.model.input_scale.size,
+        "its observations have another size",
+        "Build the agent with the specs that it had",
+    )
+    if not hasattr(settings, "prior_linear_std"):
+        saved = old.arrays("_descent/_parameters") if "_descent" in old else None
+        return _Networks(policy, settings, old, saved and [x.shape[1:] for x in saved])
+    own = [shape[1] for shape in network.shapes[:-2] if len(shape) == 2]
+    candidates = [
+        _migration_smc.OldValues(policy, settings, old, sizes, *_gain_and_gap(settings, q))
+        for sizes in (own, _migration_smc.HIDDEN_SIZES)
+    ]
+    fitting = [candidate for candidate in candidates if candidate.length == length]
+    _require_network(fitting, length)
+    return fitting[0]
+
+
 class _Networks:
     """Rewrites old parameters as new ones that give the same values under the present scales.
 
@@ -146,39 +193,16 @@ class _Networks:
         self._model, self._q = model, q = policy.model, old.at("_q")
         self._is_built_in = not isinstance(model.network, Template)
         self._halves = 2 if getattr(settings, "prior_scale", 0) else 1
-        count, length = old["_members"].shape
-        _require(
-            count == settings.num_members,
-            f"it has {count} members, and the agent {settings.num_members}",
-            f"Build the agent with num_members={count}",
-        )
-        _require(
-            len(q["features/_reach"]) == model.input_scale.size,
-            "its observations have another size",
-            "Build the agent with the specs that it had",
-        )
+        length = old["_members"].shape[1]
         candidates = self._likely_shapes() if shapes is None else [shapes]
         fitting = [
             candidate
             for candidate in candidates
             if self._halves * sum(map(math.prod, candidate)) == length and self._holds(candidate)
         ]
-        _require(
-            fitting,
-            f"its network, of shapes {shapes or length}, does not fit the agent's",
-            "Give the hidden_sizes or q_network, the prior_scale and the specs that it had",
-        )
+        _require_network(fitting, shapes or length)
         self._shapes = fitting[0]
-
-        # No program for 0.1.0 sets refit_period, so it tells the paper's preset from the defaults.
-        period = getattr(settings, "refit_period", None)
-        is_plain = period == getattr(settings.paper(), "refit_period", None)
-        gain, gap = (1.0, 0.0) if is_plain else (_GAIN, _GAP)
-        gain = settings.real_valued_gain or gain
-        gap = gap if settings.real_valued_gap is None else settings.real_valued_gap
-        self._gain, self._gap = (gain, gap) if q["is_real_valued"] else (1.0, 0.0)
-        if q["is_maze"]:
-            self._gap = _GAP_IN_MAZES
+        self._gain, self._gap = _gain_and_gap(settings, q)
 
     def members(self, flat: np.ndarray) -> tf.Tensor:
         """From the old `[members, parameters]`."""
@@ -235,7 +259,7 @@ class _Networks:
 
 
 def _restore_policy(policy: Any, settings: Any, old: _Saved) -> None:
-    networks = _Networks(policy, settings, old)
+    networks = _old_networks(policy, settings, old)
     _restore_members(policy, networks, old)
     if "_held" in old:
         _restore_episodes(policy, networks, old)
@@ -243,8 +267,7 @@ def _restore_policy(policy: Any, settings: Any, old: _Saved) -> None:
 
 def _restore_agent(agent: Any, old: _Saved) -> None:
     _check_kind_and_store(agent, old)
-    shapes = [tensor.shape[1:] for tensor in old.arrays("_descent/_parameters")]
-    networks = _Networks(agent.policy, agent.settings, old, shapes)
+    networks = _old_networks(agent.policy, agent.settings, old)
     tail = Frames(*_old_tail(agent, old))
 
     old.at("_store").copy_to(agent.store)
@@ -252,9 +275,14 @@ def _restore_agent(agent: Any, old: _Saved) -> None:
     sample = _restore_pending(agent, np.concatenate([old["_new_rows/variable"], unfinished]))
     _restore_input_scale(agent, old, sample)
     _restore_return_scale(agent, old, steps=tail.reward.shape[-1])
-    _restore_members(agent.policy, networks, old)
+    stored = agent.store.read(tf.constant(sample)).observation if len(sample) else None
+    _restore_members(agent.policy, networks, old, stored)
     _restore_episodes(agent.collect_policy, networks, old.at("_collect_policy"))
-    _restore_descent(agent.posterior.descent, networks, old)
+    if isinstance(networks, _Networks):
+        _restore_descent(agent.posterior.descent, networks, old)
+    else:
+        networks.serve_from(agent.collect_policy)
+        _restore_particles(agent.posterior)
     old.at("_seeds").copy_to(agent.posterior.seeds)
     if "_mask_seed" in old:
         old.at("_mask_seed").copy_to(agent.posterior.mask_seed)
@@ -401,15 +429,20 @@ def _restore_return_scale(agent: Any, old: _Saved, steps: int) -> None:
     agent.posterior.diagnostics["return_scale"].assign(agent.scales.return_scale())
 
 
-def _restore_members(policy: Any, networks: _Networks, old: _Saved) -> None:
-    policy.members.assign(networks.members(old["_members"]))
+def _restore_members(policy: Any, networks: Any, old: _Saved, stored: Any = None) -> None:
     # The old values knew no clipped inputs, and had the prior fitted in. An update sets both.
     policy.model.input_scale.limit.assign(tf.float32.max)
     if isinstance(policy.model, ValuesWithLocalPrior):
         policy.model.concentration.assign(0.0)
+    if isinstance(networks, _Networks):
+        policy.members.assign(networks.members(old["_members"]))
+    else:
+        policy.log_weights.assign(tf.zeros_like(policy.log_weights))
+        networks.install(stored)
+        networks.serve_from(policy)
 
 
-def _restore_episodes(policy: Any, networks: _Networks, old: _Saved) -> None:
+def _restore_episodes(policy: Any, networks: Any, old: _Saved) -> None:
     """Each environment goes on with the member that it holds."""
     ages, held = old["_age/variable"].astype(np.int64), old["_held/variable"]
     policy.held.assign(networks.members(held) if len(held) else policy.members[:0])
@@ -429,12 +462,23 @@ def _restore_descent(descent: Any, networks: _Networks, old: _Saved) -> None:
     for variables, tensors in [(descent.current, current), (descent.lagged, lagged)]:
         for variable, tensor in zip(variables, networks.tensors(tensors), strict=True):
             variable.assign(tensor)
-    unit = float(old["_q/unit"])
-    descent.offset.assign(0.0)
-    descent.unit.assign(unit)
-    descent.target_moments.assign([0.0, unit / 1.5])  # Those that ask for about this unit.
-    descent.steps.assign(1)  # At 0, a change of unit would not keep the values.
+    _restore_unit(descent, 0.0, float(old["_q/unit"]))
     saved = old.at("_descent/_optimizer")
     for name in ("iter", "_iterations"):  # A schedule of learning rates goes on from here.
         if name in saved and hasattr(descent.optimizer, "iterations"):
             descent.optimizer.iterations.assign(saved[name])
+
+
+def _restore_particles(posterior: Any) -> None:
+    members = posterior.model.parts(posterior.members)
+    posterior.carried.assign(tf.zeros_like(posterior.carried))
+    posterior.targets.assign(posterior.members[: posterior.targets.shape[0]])
+    posterior.descent.restart_at(members.trained[: posterior.descent.current[0].shape[0]])
+    _restore_unit(posterior.descent, float(members.offset[0, 0]), float(members.unit[0, 0]))
+
+
+def _restore_unit(descent: Any, offset: float, unit: float) -> None:
+    descent.offset.assign(offset)
+    descent.unit.assign(unit)
+    descent.target_moments.assign([offset, unit / 1.5])  # Those that ask for about this unit.
+    descent.steps.assign(1)  # At 0, a change of unit would not keep the values.

@@ -63,7 +63,7 @@ class Particles(LocalPosterior):
         trained = self._density.parameters(points)
         self.descent = self._make_descent(self._guides(trained), optimizer)
         if self.share is None:
-            self.descent.offset.assign(settings.prior_mean * scales.return_scale())
+            self.descent.offset.assign(self._settings.prior_mean * scales.return_scale())
         members = self._members(trained, tf.zeros([1, model.num_drawn]))
         self.members = tf.Variable(members, trainable=False)
         self.targets = tf.Variable(self._as_targets(members), trainable=False)

@@ -185,7 +185,7 @@ class EnsembleAgent(tf_agent.TFAgent):
             learn = functools.partial(self._compiled_learn, episodes)
             when(is_due, lambda: self.store._in_cheapest_form(learn))
         extra |= self._diagnostics()
-        write_summaries(self, loss, extra)
+        self._write_summaries(loss, extra)
         return tf_agent.LossInfo(loss, extra)
 
     def _loss(
@@ -265,10 +265,8 @@ class EnsembleAgent(tf_agent.TFAgent):
         loss, spread = tf.cond(tf.size(weights) > 0, measure, lambda: (0.0, 0.0))
         return loss, {"q_spread": spread}
 
-
-def write_summaries(agent: tf_agent.TFAgent, loss: tf.Tensor, extra: dict[str, tf.Tensor]) -> None:
-    if agent.summaries_enabled:
-        step = agent.train_step_counter
-        tf.summary.scalar("Losses/loss", loss, step=step)
-        for name in extra if agent.debug_summaries else ():
-            tf.summary.scalar(f"Posterior/{name}", extra[name], step=step)
+    def _write_summaries(self, loss: tf.Tensor, extra: dict[str, tf.Tensor]) -> None:
+        if self.summaries_enabled:
+            tf.summary.scalar("Losses/loss", loss, step=self.train_step_counter)
+            for name in extra if self.debug_summaries else ():
+                tf.summary.scalar(f"Posterior/{name}", extra[name], step=self.train_step_counter)

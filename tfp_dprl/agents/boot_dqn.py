@@ -24,18 +24,13 @@ _STEPS_PER_CALL = 4  # An update's steps are rounded up to a multiple of it.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BootDqnSettings(Settings):
-    """The settings of `BootDqnAgent`. The defaults are bsuite's, with 10 members.
+    """The settings of `BootDqnAgent`. It has the scales and targets of the other agents.
 
     Attributes:
       prior_scale: Multiplies each member's fixed random network; 0 leaves it out.
       mask_probability: The chance that a member trains on a given distinct transition.
     """
 
-    normalize: bool = False
-    clip_targets: bool = False
-    lookahead: int = 1
-    action_gap: float = 0.0
-    target_rate: float = 1.0
     prior_scale: float = 5.0
     mask_probability: float = 1.0
 
@@ -47,8 +42,10 @@ class BootDqnSettings(Settings):
 
     @classmethod
     def paper(cls) -> "BootDqnSettings":
-        """The defaults: both papers take this baseline from bsuite."""
-        return cls()
+        """bsuite's, with 10 members: both papers take this baseline from there."""
+        return cls(
+            normalize=False, clip_targets=False, lookahead=1, action_gap=0.0, target_rate=1.0
+        )
 
 
 class _WithPriorNetwork(ValueModel):

@@ -18,6 +18,8 @@ from tfp_dprl.rl.values import ValueModel
 
 tfd = tfp.distributions
 
+_PRIOR_MEAN = 2.0  # As DP-DQN's.
+
 
 class SmcDqnAgent(EnsembleAgent):
     """Algorithm 3 of van der Vaart, Yorke-Smith and Spaan (2024).
@@ -77,6 +79,8 @@ class SmcDqnAgent(EnsembleAgent):
         if optimizer is not None and not settings.guided:
             message = "With guided=False, SmcDqnAgent only samples, and ignores optimizer."
             warnings.warn(message, stacklevel=users_level())
+        if settings.prior_mean is None:
+            settings = dataclasses.replace(settings, prior_mean=_PRIOR_MEAN)
         threshold = settings.resample_threshold
         if threshold is None:
             threshold = 0.0 if settings.likelihood == "own" else 0.5

@@ -13,7 +13,7 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
 
     Attributes:
       num_members: The number of particles.
-      prior_mean: The prior's mean value. Above 1 it is optimistic.
+      prior_mean: The prior's mean value, by default 2. Above 1 it is optimistic.
       prior_linear_std: The deviation of the local prior's value; 0 leaves that prior out.
       prior_network_std: Multiplies the prior deviations of the network's last layer.
       noise_std: The likelihood's sigma. By default it follows the TD errors.
@@ -43,9 +43,9 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
       own_minibatches: Give each particle its own minibatch in a kernel step.
     """
 
-    prior_mean: float = 2.0
-    prior_linear_std: float = 0.25
-    prior_network_std: float = 1.0
+    prior_mean: float | None = None
+    prior_linear_std: float = 0.7
+    prior_network_std: float = 0.5
     noise_std: float | None = None
     likelihood: str = "auto"
     max_evidence: int | None = 1024
@@ -76,7 +76,8 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
             check_count(name, getattr(self, name), high=65_536)
         for name in ("guided", "act_by_weight", "precondition", "own_minibatches"):
             check_choice(name, getattr(self, name), (True, False))
-        check_number("prior_mean", self.prior_mean)
+        if self.prior_mean is not None:
+            check_number("prior_mean", self.prior_mean)
         check_number("target_ess", self.target_ess, low=0.001, high=0.999)
         if self.noise_std is not None:
             check_number("noise_std", self.noise_std, positive=True)
@@ -102,6 +103,7 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
             target_period=32,
             prior_mean=0.0,
             prior_linear_std=0.0,
+            prior_network_std=1.0,
             noise_std=0.1,
             likelihood="mixture",
             max_evidence=None,

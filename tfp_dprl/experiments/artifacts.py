@@ -28,7 +28,7 @@ def write(
     if training.visits is not None:
         maps, size = {"visits": training.visits}, len(training.visits)
         if hasattr(training.agent, "q_values") and size <= deep_sea.MAX_MAP_SIZE:
-            maps["uncertainty"] = deep_sea.uncertainty(training.agent, size)
+            maps |= deep_sea.uncertainty(training.agent, size)
         buffer = io.BytesIO()
         np.savez_compressed(buffer, **maps)
         files.write(folder / folders.MAPS, buffer.getvalue())

@@ -62,12 +62,15 @@ class Milestones:
                 self.reached[name] = episode
 
 
-def uncertainty(agent: Any, size: int) -> np.ndarray:
-    """The members' standard deviation of Q in each cell, averaged over the two actions."""
+def uncertainty(agent: Any, size: int) -> dict[str, np.ndarray]:
+    """The members' standard deviation in each cell: of Q, averaged over actions, and of its max."""
 
     def in_row(row: tf.Tensor) -> tf.Tensor:
         pictures = tf.reshape(tf.one_hot(row * size + tf.range(size), size**2), [size] * 3)
-        return tf.reduce_mean(tf.math.reduce_std(agent.q_values(pictures), 0), -1)
+        values = agent.q_values(pictures)
+        of_each = tf.reduce_mean(tf.math.reduce_std(values, 0), -1)
+        return tf.stack([of_each, tf.math.reduce_std(tf.reduce_max(values, -1), 0)])
 
     compiled = tf.function(in_row, autograph=False)
-    return np.stack([compiled(tf.constant(row)).numpy() for row in range(size)])
+    of_each, of_max = np.stack([compiled(tf.constant(row)).numpy() for row in range(size)], 1)
+    return {"uncertainty": of_each, "uncertainty_of_max": of_max}

@@ -20,8 +20,10 @@ class GreedyPolicy(EnsemblePolicy):
     """
 
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
-        values = self.model.exploit(self.members, observation)
-        return self.model.actions.best(self._mean(values), observation)
+        return self.model.actions.best(self._mean(self._exploited(observation)), observation)
+
+    def _exploited(self, observation: Any) -> tf.Tensor:
+        return self.model.exploit(self.members, observation)
 
     def _distribution(self, time_step: ts.TimeStep, policy_state: Any) -> policy_step.PolicyStep:
         step = self.action(time_step)

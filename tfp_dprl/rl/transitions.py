@@ -1,6 +1,6 @@
 """Transitions, and the forms that their observations take."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -46,16 +46,6 @@ def flat_rows(leaf: tf.Tensor) -> tf.Tensor:
 def may_be_one_hot(spec: Any) -> bool:
     """Whether observations of this spec are worth checking for being one-hot."""
     return not tf.nest.is_nested(spec) and spec.shape.num_elements() >= _SMALLEST_ONE_HOT
-
-
-def in_cheapest_form(batch: Transition, spec: Any, use: Callable[[Transition], None]) -> None:
-    """Calls `use(batch)`, with observations given by position if all are one-hot."""
-    if not may_be_one_hot(spec):
-        return use(batch)
-    before, after = one_hot_position(batch.observation), one_hot_position(batch.next_observation)
-    by_position = batch._replace(observation=OneHot(before), next_observation=OneHot(after))
-    is_one_hot = tf.reduce_all(tf.minimum(before, after) >= 0)
-    tf.cond(is_one_hot, lambda: use(by_position), lambda: use(batch))
 
 
 def one_hot_position(observation: Any) -> tf.Tensor:
