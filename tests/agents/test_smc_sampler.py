@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+import scipy.stats
 import tensorflow as tf
 import tensorflow_probability as tfp
 
@@ -100,5 +101,5 @@ def test_a_sample_of_a_large_store_has_the_sums_of_the_whole():
     expected = [states[:500].sum(), states.sum()]
     np.testing.assert_allclose(sums(1000, tf.constant([0, 0])), expected)
     sampled = [sums(16, tf.constant([0, i])) for i in range(500)]
-    assert np.std(sampled, 0).min() > 0
-    np.testing.assert_allclose(np.mean(sampled, 0), expected, rtol=0.02)
+    errors = np.abs(np.mean(sampled, 0) - expected)
+    np.testing.assert_array_less(errors, 4 * scipy.stats.sem(sampled))

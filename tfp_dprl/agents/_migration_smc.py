@@ -79,12 +79,12 @@ class OldValues:
         optimizer = tf.compat.v1.train.AdamOptimizer(_LEARNING_RATE)
         optimizer.apply_gradients([(tf.zeros_like(trained), trained)])
 
-        def loss() -> tf.Tensor:
-            values = model.fitted(member._replace(trained=trained.value()), batch)
-            return tf.reduce_mean(tf.square((values - wanted) / unit))
-
         def descend(_: tf.Tensor) -> None:
-            optimizer.minimize(loss, var_list=[trained])
+            present = trained.read_value()
+            values = model.fitted(member._replace(trained=present), batch)
+            # No tape records while a checkpoint is restored.
+            gradients = tf.gradients(tf.reduce_mean(((values - wanted) / unit) ** 2), present)
+            optimizer.apply_gradients([(gradients[0], trained)])
 
         tf.function(lambda: repeat(_STEPS, descend), autograph=False)()
         members.assign(tf.repeat(member._replace(trained=trained).flat(), members.shape[0], 0))

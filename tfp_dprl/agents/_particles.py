@@ -54,7 +54,7 @@ class Particles(LocalPosterior):
         count = settings.num_members
         self._density = TdDensity(model, settings, prior)
         self._tempering = Tempering(self._density, settings, make_kernel_fn, resample_fn)
-        self.diagnostics |= self._tempering.diagnostics
+        self.diagnostics = {**self.diagnostics, **self._tempering.diagnostics}
         self.carried = tf.Variable(tf.zeros([count]), trainable=False)
         uniform = tf.Variable(tf.zeros([count]), trainable=False)
         self.log_weights = self.carried if settings.act_by_weight else uniform
