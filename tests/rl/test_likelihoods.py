@@ -20,3 +20,12 @@ def test_both_match_scipy_far_into_the_tails_with_a_shared_batch_or_one_each():
         mixture = scipy.special.logsumexp(terms, 0, 1 / 3)
         np.testing.assert_allclose(likelihoods.mixture(*arguments), mixture, rtol=1e-4)
         np.testing.assert_allclose(likelihoods.own(*arguments), terms[range(3), range(3)], 1e-4)
+
+
+def test_the_tails_and_their_slopes_are_hubers():
+    errors = tf.constant([[-100.0, -1.0, 0.5, 3.0]])
+    with tf.GradientTape() as tape:
+        tape.watch(errors)
+        terms = likelihoods.own(errors, tf.zeros([1, 4]), 1.0, reach=2.0)
+    np.testing.assert_allclose(terms, -scipy.special.huber(2.0, errors))
+    np.testing.assert_allclose(tape.gradient(terms, errors), [[2, 1, -0.5, -2]])

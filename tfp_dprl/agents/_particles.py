@@ -10,7 +10,7 @@ from tfp_dprl import _seeds
 from tfp_dprl.agents import _evidence
 from tfp_dprl.agents._local_posterior import LocalPosterior
 from tfp_dprl.agents._measure import Measure
-from tfp_dprl.agents._td_density import Conditions, TdDensity
+from tfp_dprl.agents._td_density import REACH, Conditions, TdDensity
 from tfp_dprl.agents._tempering import Tempering
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
 from tfp_dprl.rl import targets
@@ -22,6 +22,7 @@ from tfp_dprl.rl.scales import Scales
 from tfp_dprl.rl.values import ValueModel
 
 _LEAST_NOISE = 0.2  # In the network's units: with less, its own wobble would need many stages.
+_NOISE_RATE = 0.2  # Each estimate of the noise is from a few hundred rows.
 _STEPS_AFTER_RESCALING = 5.0  # Times the usual: the network was fitted to other inputs.
 
 
@@ -67,7 +68,7 @@ class Particles(LocalPosterior):
         members = self._members(trained, tf.zeros([1, model.num_drawn]))
         self.members = tf.Variable(members, trainable=False)
         self.targets = tf.Variable(self._as_targets(members), trainable=False)
-        self.noise_std = tf.Variable(settings.noise_std or 1.0, trainable=False, dtype=tf.float32)
+        self.noise_std = tf.Variable(settings.noise_std or _LEAST_NOISE, False, dtype=tf.float32)
 
     def is_due(self, data: Data) -> tf.Tensor:
         return super().is_due(data) if self._settings.guided else self._has_batch(data)
@@ -164,8 +165,10 @@ class Particles(LocalPosterior):
             best = tf.argmax(self.carried, output_type=tf.int32)
             aims = given.targets[tf.minimum(best, given.targets.shape[0] - 1)]
             errors = self._density.values(self._points()[best][None], given)[0] - aims
-            variance = tf.reduce_sum(given.counts * errors**2) / tf.reduce_sum(given.counts)
-            noise_std = tf.sqrt(_LEAST_NOISE**2 + variance)
+            squares = tf.minimum(errors**2, (REACH * given.noise_std) ** 2)
+            variance = tf.reduce_sum(given.counts * squares) / tf.reduce_sum(given.counts)
+            change = tf.sqrt(_LEAST_NOISE**2 + variance) - given.noise_std
+            noise_std = given.noise_std + _NOISE_RATE * change
         return given._replace(noise_std=self.noise_std.assign(noise_std).value())
 
     def _move(self, points: tf.Tensor, old: Conditions, new: Conditions) -> None:

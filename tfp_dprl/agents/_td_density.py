@@ -1,5 +1,6 @@
 """The posterior over a Q-network given data and targets, and the path between two of them."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from tfp_dprl.agents._descent import draw_by_weight
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
 from tfp_dprl.rl import inputs, likelihoods, targets
 from tfp_dprl.rl.values import ValueModel
+
+REACH = 4.0  # Deviations of an estimated noise, beyond which an error may be a wild value.
 
 
 class Conditions(NamedTuple):
@@ -56,7 +59,10 @@ class TdDensity:
         self, model: ValueModel, settings: SmcDqnSettings, prior: tfp.distributions.Distribution
     ) -> None:
         self._network, self._settings, self._prior = model.network, settings, prior
-        self._likelihood = likelihoods.own if settings.likelihood == "own" else likelihoods.mixture
+        self._likelihood = functools.partial(
+            likelihoods.own if settings.likelihood == "own" else likelihoods.mixture,
+            reach=REACH if settings.noise_std is None else None,
+        )
         self.scales = self._network.scales(weight=math.sqrt(2), bias=model.input_scale.size**-0.5)
         last = sum(map(math.prod, self._network.shapes[-2:]))
         self.scales[-last:] *= settings.prior_network_std

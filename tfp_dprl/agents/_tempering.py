@@ -52,7 +52,8 @@ class Tempering:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the points, with `new.shift` added, and their log weights."""
         settings, (mass_seed, path_seed, move_seed) = self._settings, _seeds.split(seed, 3)
-        kernel_fn, stages = self._kernel_fn(points, new, mass_seed), 1
+        stiffest = new._replace(noise_std=tf.minimum(old.noise_std, new.noise_std))
+        kernel_fn, stages = self._kernel_fn(points, stiffest, mass_seed), 1
         state = smc.State.from_particles(points, log_weights=log_weights)
         if settings.tempering != "none":
             if settings.tempering == "data":

@@ -16,7 +16,8 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
       prior_mean: The prior's mean value, by default 2. Above 1 it is optimistic.
       prior_linear_std: The deviation of the local prior's value; 0 leaves that prior out.
       prior_network_std: Multiplies the prior deviations of the network's last layer.
-      noise_std: The likelihood's sigma. By default it follows the TD errors.
+      noise_std: The likelihood's sigma. By default it follows the TD errors, and the likelihood
+        has exponential tails.
       likelihood: The particles have one "shared" target network, a "mixture" over all of them
         (Eq. 7), or each its "own", which gives each another posterior. "auto" is "shared" where
         particles are resampled, and otherwise "own".
