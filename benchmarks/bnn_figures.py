@@ -5,11 +5,13 @@
 methods    the DP paper's Figure 1: every method on five points
 measures   its Figures 3 to 6: prior draws, the galaxy posterior and stick weights
 spread     DP-BNN's spread against the concentration and the distance from the data
+cost       DP-BNN's time beside dropout's, on those five points (numbers only)
 gap        the SMC paper's Figure 1: SMC and a randomized-prior ensemble beside long-run HMC
 linear     SMC against the closed form of Bayesian linear regression (numbers only)
 """
 
 import argparse
+import functools
 import pathlib
 import time
 
@@ -40,11 +42,37 @@ def show(ax, title, fit, grid, x, y, **options):
     ax.set_title(title, fontsize=10)
 
 
+def five_points():
+    x = np.array([0.1, 0.2, 0.45, 0.8, 0.9])
+    return x, np.sin(3 * x) + 0.1 * np.random.default_rng(0).normal(size=5)
+
+
+def cost():
+    """The same network and number of steps. Each is the median of three fits, taken in turn."""
+    options = {"network": tanh_network(24, 24), "noise": 0.1, "num_steps": 2000, **QUIET}
+    dp = functools.partial(bnn.fit_dp, num_members=10)
+    methods = {
+        "MC dropout": bnn.fit_dropout,
+        "DP-BNN, concentration 2, 100 atoms": functools.partial(
+            dp, concentration=2, truncation=100
+        ),
+        "DP-BNN, concentration 20, 300 atoms": functools.partial(
+            dp, concentration=20, truncation=300
+        ),
+    }
+    seconds = {name: [] for name in methods}
+    for name in 3 * list(methods):
+        start = time.process_time()
+        methods[name](*five_points(), **options)
+        seconds[name].append(time.process_time() - start)
+    for name, times in seconds.items():
+        ratio = np.median(times) / np.median(seconds["MC dropout"])
+        print(f"| {name} | {np.median(times):.1f} | {ratio:.1f} |")
+
+
 def methods():
     """The paper's noise of 1 would hide its sine, so this uses 0.1, and two hidden layers."""
-    x = np.array([0.1, 0.2, 0.45, 0.8, 0.9])
-    y = np.sin(3 * x) + 0.1 * np.random.default_rng(0).normal(size=5)
-    grid = np.linspace(-0.5, 1.5, 200)
+    (x, y), grid = five_points(), np.linspace(-0.5, 1.5, 200)
     base = tfd.JointDistributionSequential([tfd.Uniform(-0.5, 1.5), tfd.Uniform(0.0, 1.0)])
     common = {"noise": 0.1, **QUIET}
     relu, tanh = {"network": [24, 24], **common}, {"network": tanh_network(24, 24), **common}
