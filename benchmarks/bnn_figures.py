@@ -191,7 +191,8 @@ def linear():
 
 
 def main():
-    figures = {function.__name__: function for function in (methods, measures, spread, gap, linear)}
+    every = (methods, measures, spread, cost, gap, linear)
+    figures = {function.__name__: function for function in every}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -11,7 +11,7 @@ SAMPLE = np.random.default_rng(0).uniform(size=[200, 3]).astype(np.float32)
 
 def fitted(sample):
     scale = inputs.InputScale(tf.TensorSpec(sample.shape[1:]))
-    scale.fit(tf.constant(sample))
+    scale.fit(tf.constant(sample), tf.roll(sample, -1, 0))
     scale.measure(tf.constant(sample))
     return scale
 
@@ -35,6 +35,14 @@ def test_the_shift_and_unit_of_each_entry_do_not_matter():
     np.testing.assert_allclose(second.scale, unit * first.scale, rtol=1e-4)
     np.testing.assert_allclose(second(other), first(sample), atol=1e-4)
     np.testing.assert_allclose(second.radius, np.sqrt(np.var(first(sample), 0).sum()), rtol=1e-4)
+
+
+def test_beside_long_tails_noise_is_kept_small_and_what_drifts_is_not():
+    rng = np.random.default_rng(0)
+    spiky = rng.normal(size=[1000, 4]) + 100 * (rng.random([1000, 4]) < 0.02)
+    sample = np.float32(np.c_[spiky, rng.normal(size=1000), np.sin(np.arange(1000) / 300)])
+    *_, noise, drift = np.ptp(fitted(sample)(tf.constant(sample)), 0)
+    assert noise < 0.1 and drift == pytest.approx(1, abs=0.05)
 
 
 def test_a_sample_without_variation_leaves_vectors_finite():
@@ -61,7 +69,7 @@ def test_positions_and_bounded_integers_scale_as_their_one_hot_vectors_do():
         fitted(np.eye(4, dtype=np.float32)[states]),
         inputs.InputScale(tensor_spec.BoundedTensorSpec([], tf.int32, 5, 8)),
     )
-    named.fit(tf.constant(states + 5))
+    named.fit(tf.constant(states + 5), tf.roll(states + 5, -1, 0))
     expected = plain(tf.eye(4))
     assert np.abs(expected - np.eye(4)).max() > 0.5
     for vectors in (plain(OneHot(tf.range(4))), named(tf.range(5, 9))):

@@ -14,7 +14,7 @@ TOLERANCE = 5 * (2 / DIRECTIONS) ** 0.5  # Five standard errors of a mean of squ
 def counted(sample, rows, actions, counts, directions=DIRECTIONS):
     """Scales by a written-out `sample`, and counts `rows` under two actions."""
     scale = InputScale(tf.TensorSpec(sample.shape[1:]))
-    scale.fit(tf.constant(sample))
+    scale.fit(tf.constant(sample), tf.roll(sample, -1, 0))
     scale.measure(tf.constant(sample))
     leverage = Leverage(scale.size, 2, directions, SEED)
     leverage.restart(scale(sample), scale.radius)

@@ -99,10 +99,10 @@ class LocalPosterior(FittedPosterior):
     def _after_counting(self, rows: Callable[[], Rows], is_rescaled: tf.Tensor) -> None:
         """For a subclass that keeps counts of its own."""
 
-    def _rescale(self, observation: Any) -> None:
-        super()._rescale(observation)
+    def _rescale(self, sample: tr.Transition) -> None:
+        super()._rescale(sample)
         if self.share is not None:
-            self.share.restart(self.model.vectors(observation))
+            self.share.restart(self.model.vectors(sample.observation))
 
     def _drawn(self, factor: tf.Tensor | float) -> tf.Tensor:
         """What decides the current draw's local prior shares, with all counts times `factor`."""

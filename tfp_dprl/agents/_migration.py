@@ -390,9 +390,10 @@ def _restore_input_scale(agent: Any, old: _Saved, rows: np.ndarray) -> None:
     if len(rows):
         count = min(len(rows), agent.posterior._block_rows)
         rows = rows[np.linspace(0, len(rows) - 1, count).astype(int)]
-        seen = model.actions.network_input(agent.store.read(tf.constant(rows)).observation)
+        batch = agent.store.read(tf.constant(rows))
+        seen, later = map(model.actions.network_input, (batch.observation, batch.next_observation))
         if normalize:
-            model.input_scale.fit(seen)
+            model.input_scale.fit(seen, later)
         model.input_scale.measure(seen)
     elif normalize:
         width = old["_q/features/_high"] - old["_q/features/_low"]

@@ -93,7 +93,7 @@ class FittedPosterior(Posterior):
     def _rescale_on_doubling(self, data: View) -> tf.Tensor:
         """Rescales the inputs if it is time, and says whether it was."""
         is_due = self.scales.has_doubled(data.seen, data.store.num_transitions)
-        when(is_due, lambda: self._rescale(data.sample(self._block_rows, self.seeds()).observation))
+        when(is_due, lambda: self._rescale(data.sample(self._block_rows, self.seeds())))
         return is_due
 
     def _observe_sample(
@@ -104,14 +104,16 @@ class FittedPosterior(Posterior):
         self.scales.returns.observe_sample(batch, weights / _PASSES_REMEMBERED, keep)
         frames = tf.cast(tf.maximum(size, 1), tf.int64)
         is_due = self.scales.has_doubled(frames, frames)
-        when(is_due, lambda: self._rescale(batch.observation))
+        when(is_due, lambda: self._rescale(batch))
         self.sampled.assign(tf.where(is_due, 0.0, keep * self.sampled) + tf.reduce_sum(weights))
         return is_due, keep
 
-    def _rescale(self, observation: Any) -> None:
-        seen = self.model.actions.network_input(observation)
+    def _rescale(self, sample: tr.Transition) -> None:
+        seen, later = map(
+            self.model.actions.network_input, (sample.observation, sample.next_observation)
+        )
         if self._settings.normalize:
-            self.model.input_scale.fit(seen)
+            self.model.input_scale.fit(seen, later)
         self.model.input_scale.measure(seen)
 
     def _follow_scales(self, prior_values: Any) -> None:

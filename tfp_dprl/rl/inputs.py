@@ -11,8 +11,8 @@ _MAX_CATEGORIES = 4096  # Beyond it, an integer is more likely a quantity than a
 _CLIP = 5.0  # In ranges: a wild value looks new, and cannot swamp the other entries.
 _ROUNDING = 1e-6  # A float32 entry that varies by less than this share of its size is constant.
 
-# An entry is scaled as if its tails were as long as this quantile of all entries' tails. So one
-# that has shown only noise stays small beside its like, which have also shown a signal.
+# An entry's noise is scaled as if its tails were as long as this quantile of all entries' tails. So
+# one that has shown only noise stays small beside its like, which have also shown a signal.
 _TAIL_QUANTILE = 0.85
 
 
@@ -97,18 +97,19 @@ class InputScale(tf.Module):
             return self._scaled(flattened(observation, self._specs))
         return Sparse(position, self._scaled(0.0), self._scaled(1.0))
 
-    def fit(self, observation: Any) -> None:
-        """Takes the centres and scales from a sample of observations, written out."""
-        entries = tf.transpose(flattened(observation, self._specs))
+    def fit(self, observation: Any, following: Any) -> None:
+        """Takes the centres and scales from a sample of observations and the next, written out."""
+        entries, later = (tf.transpose(flattened(x, self._specs)) for x in (observation, following))
         last = tf.shape(entries)[1] - 1
 
-        def width(skipped: tf.Tensor | int) -> tf.Tensor:
-            return _ranked(entries, last - skipped) - _ranked(entries, skipped)
+        def width(skipped: tf.Tensor | int, values: tf.Tensor = entries) -> tf.Tensor:
+            return _ranked(values, last - skipped) - _ranked(values, skipped)
 
         centre, bulk = _ranked(entries, last // 2), width(last // 4)
         scale, least = width(tf.minimum(2, last // 8)), _ROUNDING * tf.abs(centre)
         tails = _quantile((scale / bulk)[bulk > least], _TAIL_QUANTILE)
-        scale = tf.maximum(scale, bulk * tails)
+        noise = tf.minimum(bulk, width(last // 4, later - entries))  # What drifts is not noise.
+        scale = tf.maximum(scale, noise * tails)
         # An entry that has changed once or twice has that change; a constant one, the usual.
         scale = tf.where(scale > least, scale, width(0))
         self.scale.assign(tf.where(scale > least, scale, _quantile(scale[scale > least], 0.5)))
