@@ -164,8 +164,8 @@ def _old_networks(policy: Any, settings: Any, old: _Saved) -> Any:
         "Build the agent with the specs that it had",
     )
     if not hasattr(settings, "prior_linear_std"):
-        saved = old.arrays("_descent/_parameters") if "_descent" in old else None
-        return _Networks(policy, settings, old, saved and [x.shape[1:] for x in saved])
+        saved = old.arrays("_descent/_parameters") if "_descent" in old else []
+        return _Networks(policy, settings, old, [x.shape[1:] for x in saved] or None)
     own = [shape[1] for shape in network.shapes[:-2] if len(shape) == 2]
     candidates = [
         _migration_smc.OldValues(policy, settings, old, sizes, *_gain_and_gap(settings, q))

@@ -17,7 +17,7 @@ from tfp_dprl.smc import weights
 class _Schedule(smc.AdaptiveSchedule):
     """Keeps to the ESS target, except that the last stage allowed goes all the way."""
 
-    def _next_temperature(self, index: tf.Tensor, *arguments: tf.Tensor) -> Any:  # type: ignore[override]
+    def _next_temperature(self, index: tf.Tensor, *arguments: tf.Tensor) -> Any:
         temperature, _ = super()._next_temperature(index, *arguments)
         is_forced = (index == self.max_stages - 1) & (temperature < 1)
         return tf.where(is_forced, 1.0, temperature), ~is_forced

@@ -47,7 +47,7 @@ class DpDqnAgent(EnsembleAgent):
     """
 
     _settings_type = DpDqnSettings
-    _default_hidden_sizes = (64, 64)
+    _default_hidden_sizes = (128, 128)
 
     def __init__(
         self,

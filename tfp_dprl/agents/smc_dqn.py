@@ -40,7 +40,7 @@ class SmcDqnAgent(EnsembleAgent):
     """
 
     _settings_type = SmcDqnSettings
-    _default_hidden_sizes = (64, 64)
+    _default_hidden_sizes = (64, 64)  # Half DP-DQN's, since there are ten.
 
     def __init__(
         self,
