@@ -159,15 +159,16 @@ def large(options):
 
 
 def long(options):
-    rows = {}
+    """Noisy rewards never merge, so the store keeps growing."""
+    rows, flags = {}, ["--episodes", 10_000, "--checkpoint-seconds", "inf"]
     for agent in ("dp-dqn", "smc-dqn"):
-        _, episodes, samples = ours(agent, "deep_sea:size=10", "--episodes", 1100)
+        _, episodes, samples = ours(agent, "deep_sea_stochastic:size=10", *flags)
         row = rows[agent] = {}
-        for end in (200, 1100):
-            seconds = episodes["seconds"][end - 100 : end]
-            row[f"ms an episode at {end:,}"] = 1000 * seconds.median()
+        for end in (1000, 10_000):
+            seconds = episodes["seconds"][end - 200 : end]
+            row[f"ms an episode at {end:,}"] = 1000 * seconds.mean()
             row[f"MiB at {end:,}"] = samples[samples["episode"] < end]["memory"].iloc[-1] / MIB
-    show("Deep Sea 10, ten times past its solution", rows)
+    show("Stochastic Deep Sea 10, long past its solution", rows)
 
 
 def scaling(options):
