@@ -15,7 +15,7 @@ from tfp_dprl.agents import _migration, _specs
 from tfp_dprl.agents._posterior import Posterior
 from tfp_dprl.agents._settings import Settings, resolve
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
-from tfp_dprl.rl import targets
+from tfp_dprl.rl import inputs, targets
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._loops import when
 from tfp_dprl.rl.actions import DiscreteActions, Splitter
@@ -62,7 +62,6 @@ class EnsembleAgent(tf_agent.TFAgent):
     """
 
     _settings_type: type[Settings]
-    _default_hidden_sizes: Sequence[int]
 
     def __init__(
         self,
@@ -105,12 +104,10 @@ class EnsembleAgent(tf_agent.TFAgent):
         model_seed, posterior_seed, policy_seed = _seeds.split(_seeds.as_pair(seed), 3)
 
         spec = time_step_spec.observation
-        model = self._make_model(
-            DiscreteActions(action_spec, spec, observation_and_action_constraint_splitter),
-            q_network,
-            self._default_hidden_sizes if hidden_sizes is None else hidden_sizes,
-            model_seed,
-        )
+        actions = DiscreteActions(action_spec, spec, observation_and_action_constraint_splitter)
+        if hidden_sizes is None:
+            hidden_sizes = [self._default_width(inputs.vector_size(actions.input_spec))] * 2
+        model = self._make_model(actions, q_network, hidden_sizes, model_seed)
         _specs.check_ensemble(settings.num_members, model.num_parameters)
         steps = n_step_update or (1 if replay_size else settings.lookahead)
         stream = (
@@ -167,6 +164,10 @@ class EnsembleAgent(tf_agent.TFAgent):
     def q_values(self, observations: Any) -> tf.Tensor:
         """Each member's action values in the rewards' units, `[members, batch, actions]`."""
         return self.policy.q_values(observations)
+
+    @abc.abstractmethod
+    def _default_width(self, num_inputs: int) -> int:
+        """Of the built-in network's two hidden layers."""
 
     @abc.abstractmethod
     def _make_model(

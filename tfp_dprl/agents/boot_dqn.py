@@ -148,7 +148,9 @@ class BootDqnAgent(EnsembleAgent):
     """
 
     _settings_type = BootDqnSettings
-    _default_hidden_sizes = (50, 50)
+
+    def _default_width(self, num_inputs: int) -> int:
+        return 50  # As in bsuite.
 
     def _make_model(
         self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], seed: tf.Tensor

@@ -47,7 +47,6 @@ class DpDqnAgent(EnsembleAgent):
     """
 
     _settings_type = DpDqnSettings
-    _default_hidden_sizes = (128, 128)
 
     def __init__(
         self,
@@ -57,6 +56,10 @@ class DpDqnAgent(EnsembleAgent):
     ) -> None:
         self._base_measure = lambda: base_measure  # Behind a function: it is not the agent's state.
         super().__init__(*args, **kwargs)
+
+    def _default_width(self, num_inputs: int) -> int:
+        # Width makes values finer. With many inputs the first layer is most of a step's cost.
+        return 128 if num_inputs <= 256 else 64
 
     def _make_model(
         self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], seed: tf.Tensor

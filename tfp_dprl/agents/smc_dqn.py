@@ -40,7 +40,6 @@ class SmcDqnAgent(EnsembleAgent):
     """
 
     _settings_type = SmcDqnSettings
-    _default_hidden_sizes = (64, 64)  # Half DP-DQN's, since there are ten.
 
     def __init__(
         self,
@@ -65,6 +64,9 @@ class SmcDqnAgent(EnsembleAgent):
     def member_weights(self) -> tf.Tensor:
         """The weight of each member in `q_values`, `[members]`. They sum to 1."""
         return tf.nn.softmax(self.posterior.carried)
+
+    def _default_width(self, num_inputs: int) -> int:
+        return 64  # Every particle pays for it.
 
     def _make_model(
         self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], seed: tf.Tensor

@@ -57,6 +57,10 @@ def num_categories(spec: tf.TensorSpec) -> int:
     return count if count <= _MAX_CATEGORIES else 0
 
 
+def vector_size(spec: Any) -> int:
+    return sum(num_categories(s) or s.shape.num_elements() for s in tf.nest.flatten(spec))
+
+
 def flattened(observation: Any, specs: Any) -> tf.Tensor:
     """`[batch, size]` floats. A bounded integer scalar names a state, and becomes one-hot."""
     columns = []
@@ -81,7 +85,7 @@ class InputScale(tf.Module):
     def __init__(self, spec: Any) -> None:
         super().__init__()
         self._specs = tuple(tf.nest.flatten(spec))
-        self.size = sum(num_categories(s) or s.shape.num_elements() for s in self._specs)
+        self.size = vector_size(spec)
         self.centre = tf.Variable(tf.zeros([self.size]), trainable=False)
         self.scale = tf.Variable(tf.ones([self.size]), trainable=False)
         self.limit = tf.Variable(tf.float32.max, trainable=False)
