@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfp_dprl.rl import inputs, targets
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import require
-from tfp_dprl.rl._loops import repeat
+from tfp_dprl.rl._loops import repeat, when
 from tfp_dprl.rl.local_prior import ValuesWithLocalPrior
 from tfp_dprl.rl.values import Member, ValueModel
 
@@ -195,7 +195,9 @@ class TdDescent(tf.Module):
 
     def _follow(self) -> None:
         """Counts a step, and moves the lagged networks if it is their turn."""
-        is_due = (self.steps.assign_add(1) - 1) % self._rule.period == 0
-        rate = tf.where(is_due, self._rule.rate, 0.0)
-        for lagged, current in zip(self.lagged, self.current, strict=True):
-            lagged.assign_add(rate * (current - lagged))
+
+        def move() -> None:
+            for lagged, current in zip(self.lagged, self.current, strict=True):
+                lagged.assign_add(self._rule.rate * (current - lagged))
+
+        when((self.steps.assign_add(1) - 1) % self._rule.period == 0, move)
