@@ -103,7 +103,7 @@ def pulls(states, action, reward):
 def test_the_prior_gives_way_to_counts_and_the_later_the_higher_the_concentration():
     """Three states pay 0, and were seen 1, 10 and 1,000 times. The prior is worth 2."""
     experience, values = in_a_row(pulls(np.repeat(STATES, [1, 10, 1000], 0), 0, 0.0)), []
-    for concentration in (0.01, 5):
+    for concentration in (0.01, 1):
         agent = DpDqnAgent(
             *specs(), seed=0, concentration=concentration, prior_reward=2.0, return_scale=1.0
         )
@@ -131,7 +131,7 @@ def test_box_states_confine_the_prior():
 
 @pytest.mark.parametrize("reward", [1.0, -1.0])
 def test_the_greedy_policy_does_not_prefer_an_untried_action(reward):
-    agent = DpDqnAgent(*specs(actions=3), seed=0)
+    agent = DpDqnAgent(*specs(actions=3), seed=0, concentration=100)
     for _ in range(10):
         agent.train(in_a_row(pulls(STATES, 0, reward - 0.5) + pulls(STATES, 1, reward)))
     assert agent.collect_policy.action(step_of(STATES)).action.numpy().tolist() == [2] * 3

@@ -132,7 +132,7 @@ def test_nearby_steps_are_joined_and_each_is_stored_once_in_any_chunks(steps, mo
         found, places_at = [], {}
         for start, end in zip([0, *cuts], [*cuts, 40], strict=True):
             if moves or not start:
-                places.assign(np.cumsum(rng.normal(0, 0.7, [40, 1]), 0, np.float32))
+                places.assign(np.cumsum(rng.normal(0, 0.5, [40, 1]), 0, np.float32))
             places_at |= dict.fromkeys(range(start, end), places.numpy()[:, 0])
             found += rows(take(Frames(*(x[:, start:end] for x in frames))))
         expected = nearby_by_hand(

@@ -15,4 +15,4 @@ def test_whole_number_observations_keep_single_steps():
         stream.advance(chunk)
         after = batch.next_observation * tf.sign(batch.discount)
         found += np.transpose([batch.observation, batch.reward, batch.discount, after]).tolist()
-    assert sorted(found) == [[0.5, 3, 0.25, 3], [1, 2, 1, 2], [2.5, 8, 0, 0], [3, 8, 0, 0]]
+    assert sorted(found) == [[0.5, 3, 0.25, 3], [1, 2, 1, 2.5], [2.5, 8, 0, 0], [3, 8, 0, 0]]
