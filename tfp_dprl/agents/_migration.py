@@ -435,6 +435,8 @@ def _restore_members(policy: Any, networks: Any, old: _Saved, stored: Any = None
     policy.model.input_scale.limit.assign(tf.float32.max)
     if isinstance(policy.model, ValuesWithLocalPrior):
         policy.model.concentration.assign(0.0)
+    if hasattr(policy.model, "prior_gain"):
+        policy.model.prior_gain.assign(1.0)
     if isinstance(networks, _Networks):
         policy.members.assign(networks.members(old["_members"]))
     else:

@@ -20,6 +20,7 @@ from tfp_dprl.rl.scales import Scales
 from tfp_dprl.rl.values import ValueModel
 
 _STEPS_PER_CALL = 4  # An update's steps are rounded up to a multiple of it.
+_PRIOR_SIZE = 0.4  # So the default prior is 2 return scales wide, as high as the others'.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,8 @@ class BootDqnSettings(Settings):
     """The settings of `BootDqnAgent`. It has the scales and targets of the other agents.
 
     Attributes:
-      prior_scale: Multiplies each member's fixed random network; 0 leaves it out.
+      prior_scale: Multiplies each member's fixed random network; 0 leaves it out. With
+        `normalize`, that network's outputs are first scaled to 0.4 return scales.
       mask_probability: The chance that a member trains on a given distinct transition.
     """
 
@@ -55,6 +57,7 @@ class _WithPriorNetwork(ValueModel):
         super().__init__(*args, plain=True)
         self._prior_scale = prior_scale
         self.is_affine &= not prior_scale  # The trained layer cannot make up for a scaled prior.
+        self.prior_gain = tf.Variable(1.0, trainable=False)
 
     @property
     def num_drawn(self) -> int:
@@ -64,7 +67,14 @@ class _WithPriorNetwork(ValueModel):
         outputs = super().outputs(trained, None, batch, shared=shared)
         if not self._prior_scale:
             return outputs
-        return outputs + self._prior_scale * super().outputs(drawn, None, batch, shared=shared)
+        priors = super().outputs(drawn, None, batch, shared=shared)
+        return outputs + self._prior_scale * self.prior_gain * priors
+
+    def fit_prior_gain(self, members: tf.Tensor, observation: Any) -> None:
+        """Gives the prior networks one size, whatever the number and the units of the inputs."""
+        priors = self.network(self.parts(members).drawn, self.embed(observation).inputs)
+        size = tf.sqrt(tf.reduce_mean(tf.square(priors)))
+        self.prior_gain.assign(tf.where(size > 0, _PRIOR_SIZE / size, self.prior_gain))
 
 
 class Bootstrap(FittedPosterior):
@@ -111,6 +121,11 @@ class Bootstrap(FittedPosterior):
         priors, weights = self._begin(), self._masks(batch) * weights / tf.reduce_sum(weights)
         self.descent.step(self.scales.limited(batch), weights[None], priors)
         self._end(priors)
+
+    def _rescale(self, sample: tr.Transition) -> None:
+        super()._rescale(sample)
+        if self._settings.normalize and self._settings.prior_scale:
+            self.model.fit_prior_gain(self.members, sample.observation)
 
     def _begin(self) -> tf.Tensor:
         """Follows the scales, and returns the prior networks."""
