@@ -20,7 +20,7 @@ def until_solved(agents, environments, seeds, episodes=MOST_EPISODES, **options)
 
 def headline(agents, sizes):
     """The default agents on bsuite's own Deep Sea."""
-    return until_solved(agents, [sea(size) for size in sizes], 10, reference_env=True)
+    return until_solved(agents, [sea(size) for size in sizes], 3, reference_env=True)
 
 
 def control(agents, environment, seeds, **options):
@@ -37,7 +37,7 @@ STUDIES = {
     ],
     "dp-figure-2": [
         *headline(["dp-dqn"], [20]),
-        *until_solved(["dp-dqn-optimism"], [sea(20)], 10),
+        *until_solved(["dp-dqn-optimism"], [sea(20)], 3),
         *until_solved(["dp-dqn"], [sea(20)], 3, settings={"loss": ["literal"]}),
         *until_solved(["dp-dqn"], [sea(20)], 3, preset="paper"),
         *until_solved(["bb-dqn", "dqn", *BOOT], [sea(20)], 3),
@@ -45,7 +45,7 @@ STUDIES = {
     "smc-figure-3": [
         *headline(OURS, [30]),
         *until_solved(BOOT, [sea(30)], 3),
-        *until_solved(OURS, [STOCHASTIC], 10),
+        *until_solved(OURS, [STOCHASTIC], 5),
         *until_solved(BOOT, [STOCHASTIC], 3),
         *control(OURS, "mountain_car", 5),
         *control(BOOT, "mountain_car", 3),
@@ -69,12 +69,26 @@ STUDIES = {
         *control(OURS, "mountain_car", 1, reference_env=True),
         *control(["dp-dqn"], "cartpole_swingup", 1, reference_env=True),
     ],
-    "frozen-lake": experiments.grid(
-        OURS, ["gym:FrozenLake-v1,is_slippery=false"], seeds=range(5), episodes=150
-    ),
-    "deep-sea-large": [
-        *until_solved(["dp-dqn"], [sea(100)], 3, 2800),
-        *until_solved(["boot-dqn"], [sea(50)], 2),
+    "dp-appendix-b1": [
+        *until_solved(["dp-dqn"], [sea(10)], 3, preset="paper"),
+        *until_solved(
+            ["dp-dqn"],
+            [sea(10)],
+            3,
+            preset="paper",
+            settings={"concentration": [20], "truncation": [300]},
+        ),
+    ],
+    "smc-swingup": [
+        *control(["smc-dqn"], "cartpole_swingup", 1, preset="paper", settings={"noise_std": [1]}),
+        *control(["boot-dqn-no-prior"], "cartpole_swingup", 1, preset="paper"),
+        *control(
+            ["boot-dqn"],
+            "cartpole_swingup",
+            1,
+            preset="paper",
+            settings={"prior_scale": [5, 20, 80]},
+        ),
     ],
     "bsuite-deep-sea": until_solved(["dp-dqn"], ["deep_sea/all"], 1, reference_env=True),
     "bsuite-stochastic": until_solved(["dp-dqn"], ["deep_sea_stochastic/all"], 1),
