@@ -49,7 +49,7 @@ def test_spread_falls_where_the_agent_has_been_and_nowhere_else():
 @slow
 def test_the_parameters_of_the_users_network_are_the_values():
     """Of known states: one-hot ones, and with every default."""
-    step, action = specs((16,))
+    step, action = specs((16,), actions=1)
     network = q_network.QNetwork(step.observation, action, fc_layer_params=[20])
     agent, states = SmcDqnAgent(step, action, network, seed=0), np.eye(16, dtype=np.float32)
     for _ in range(30):
@@ -60,9 +60,7 @@ def test_the_parameters_of_the_users_network_are_the_values():
         network.variables, model.network.unflatten(member.trained), strict=True
     ):
         variable.assign(tensor[0])
-    outputs = network(states[:4])[0].numpy()
-    shortfall = outputs.max(1) - outputs[:, 0]
-    expected = member.offset[0] + member.unit[0] * (outputs[:, 0] + 0.5 * shortfall)
+    expected = member.offset[0] + member.unit[0] * network(states[:4])[0][:, 0]
     np.testing.assert_allclose(agent.q_values(states[:4])[0, :, 0], expected, atol=1e-3)
     np.testing.assert_allclose(expected, 1, atol=0.15)
 

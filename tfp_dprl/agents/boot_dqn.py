@@ -95,6 +95,10 @@ class Bootstrap(FittedPosterior):
             model.network.initial_parameters(settings.num_members, seed=part)
             for part in (trained_seed, prior_seed)
         )
+        if settings.normalize:  # A centred input may be 0, and no unit without a bias sees that.
+            spreads = model.network.scales(weight=0, bias=0.3 / model.input_scale.size**0.5)
+            biases = spreads * tf.random.stateless_normal([2, *trained.shape], self.seeds())
+            trained, priors = trained + biases[0], priors + biases[1]
         self.mask_seed = tf.Variable(mask_seed, trainable=False)
         self.descent = self._make_descent(trained, optimizer)
         members = self.descent.members(priors[:, : model.num_drawn])
