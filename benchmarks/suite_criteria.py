@@ -83,7 +83,10 @@ def _time_taken(result: Result, unit: str) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class ReturnBy:
-    """The mean return of the last `window` episodes is at least `level`, within `bar` units."""
+    """The mean return of the last `window` episodes is at least `level`, within `bar` units.
+
+    A run goes on for half as long again, so that a near miss has a figure.
+    """
 
     level: float
     bar: int
@@ -92,7 +95,7 @@ class ReturnBy:
 
     @property
     def budget(self) -> dict[str, int]:
-        return {self.unit: self.bar}
+        return {self.unit: 3 * self.bar // 2}
 
     def reached(self, progress: Progress) -> int | None:
         returns = progress.returns

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy import signal
 
 from tests.support import episode, in_a_row
 from tfp_dprl.rl import Transition
@@ -51,10 +52,17 @@ def test_returns_are_those_of_a_plain_loop_in_any_chunks(gamma, cuts):
     frames, scale = frames_of(*lanes), ReturnScale(gamma)
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
         scale.observe_frames(Frames(*(x[:, start:end] for x in frames)))
-    expected = [sum(gamma**t * r for t, r in enumerate(x)) for lane in lanes for x in lane]
-    found = np.r_[scale.gains.values, -scale.costs.values.numpy()]
-    np.testing.assert_allclose(sorted(found[found != 0]), sorted(expected), rtol=1e-4)
+    episodes = [x for lane in lanes for x in lane]
+    returns = np.array([sum(gamma**t * r for t, r in enumerate(x)) for x in episodes])
+    peaks = [signal.lfilter([1], [1, -gamma], x).max() for x in episodes]
+    for extreme, expected in [(scale.gains, np.maximum(returns, peaks)), (scale.costs, -returns)]:
+        found = extreme.values.numpy()
+        np.testing.assert_allclose(found[found > 0], -np.sort(-expected[expected > 0]), rtol=1e-4)
     assert scale.gains.total == 8
+
+
+def test_rewards_far_from_the_start_count_in_full():
+    assert float(after([[0] * 50 + [2, 2, 2]] * 30).value()) == 3.5
 
 
 def test_an_endless_episode_still_gives_returns():

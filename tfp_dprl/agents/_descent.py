@@ -20,7 +20,7 @@ _UNIT_IN_DEVIATIONS = 1.5
 _UNIT_RATE = 0.1
 _SMALLEST_UNIT = 0.03  # Of the largest value that a single target may bring in.
 
-_CAUTION = 0.5  # See `targets.next_value`. At 1, the values of a noisy task are a quarter too low.
+_CAUTION = 0.3  # See `targets.next_value`. At 1, the values of a noisy task are a quarter too low.
 
 
 class TargetRule(NamedTuple):
@@ -56,6 +56,7 @@ class TdDescent(tf.Module):
 
     Attributes:
       limits: The range to which the next state's value is clipped.
+      gap: The share of its action's shortfall by which a target is lowered; at first, `rule`'s.
       caution: From 0 to 1, how far to guard against values that are too high.
     """
 
@@ -81,6 +82,7 @@ class TdDescent(tf.Module):
         self.offset, self.unit = (tf.Variable(float(x), trainable=False) for x in (0, unit))
         self.limits = tf.Variable([-math.inf, math.inf], trainable=False)
         self.caution = tf.Variable(1.0, trainable=False)
+        self.gap = tf.Variable(float(rule.gap), trainable=False)
         self.target_moments = tf.Variable([0.0, 0.0], trainable=False)
         if optimizer is not None and not hasattr(optimizer, "apply_gradients"):
             raise ValueError(f"optimizer must be a Keras or tf.compat.v1 one, got {optimizer!r}.")
@@ -105,7 +107,7 @@ class TdDescent(tf.Module):
     def as_members(self, trained: tf.Tensor, drawn: tf.Tensor) -> tf.Tensor:
         """Any parameters, in the present units."""
         ones = tf.ones([trained.shape[0], 1])
-        offset, unit, gap = (x * ones for x in (self.offset, self.unit, self._rule.gap))
+        offset, unit, gap = (x * ones for x in (self.offset, self.unit, self.gap))
         return Member(offset, unit, gap, trained, drawn).flat()
 
     def restart_at(self, trained: tf.Tensor) -> None:
@@ -150,7 +152,7 @@ class TdDescent(tf.Module):
         model, rule = self.model, self._rule
         steps, size = weights.shape[0], weights.shape[2] or tf.shape(weights)[2]
         before, after = model.embed(batch.observation), model.embed(batch.next_observation)
-        offset, unit = self.offset.read_value(), self.unit.read_value()
+        offset, unit, gap = (x.read_value() for x in (self.offset, self.unit, self.gap))
         odds, prior_value = tf.zeros_like(batch.reward)[:, None], tf.zeros([])
         if isinstance(model, ValuesWithLocalPrior):
             odds = model.odds(model.leverages(drawn, after.vectors)[0], after.vectors)
@@ -164,7 +166,7 @@ class TdDescent(tf.Module):
 
             def next_values(tensors: list[tf.Variable]) -> tf.Tensor:
                 outputs = model.outputs(list(tensors), drawn, now(after.inputs))
-                values = offset + unit * targets.narrowed(outputs, now(after.allowed), rule.gap)
+                values = offset + unit * targets.narrowed(outputs, now(after.allowed), gap)
                 return targets.mixed(values, now(odds), prior_value)
 
             self._follow()
@@ -175,7 +177,7 @@ class TdDescent(tf.Module):
             returns = now(batch.reward) + rule.gamma * now(batch.discount) * value
             with tf.GradientTape() as tape:
                 outputs = model.outputs(list(self.current), drawn, now(before.inputs))
-                lowering = rule.gap * targets.shortfalls(outputs, now(before.allowed))
+                lowering = gap * targets.shortfalls(outputs, now(before.allowed))
                 fitted = targets.at(outputs + tf.stop_gradient(lowering), now(batch.action))
                 loss = tf.reduce_sum(weights[i] * (fitted - (returns - offset) / unit) ** 2)
             gradients = tape.gradient(

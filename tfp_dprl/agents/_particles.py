@@ -156,7 +156,8 @@ class Particles(LocalPosterior):
             counts *= most / tf.maximum(tf.reduce_sum(counts), most)
         inputs, _, allowed = model.embed(batch.observation)
         returns = (returns - descent.offset) / descent.unit
-        return Conditions(inputs, allowed, batch.action, counts, returns, self.noise_std.value())
+        noise_std, gap = self.noise_std.value(), descent.gap.value()
+        return Conditions(inputs, allowed, batch.action, counts, returns, noise_std, gap)
 
     def _follow_noise(self, given: Conditions) -> Conditions:
         if stated := self._settings.noise_std:

@@ -20,6 +20,10 @@ _MAX_BLOCK_ENTRIES = 2**22  # Wide observations get fewer rows, to bound time an
 # Replay samples count for this many passes over the buffer, so a rare row is met several times.
 _PASSES_REMEMBERED = 8.0
 
+# The less a transition changes the state, the less its actions differ, and the more their gaps need
+# widening. Elsewhere a wide gap would mostly enlarge the noise in the targets.
+_NARROWEST_GAP, _WIDEST_GAP = 0.5, 0.75
+
 
 class Posterior(tf.Module, abc.ABC):
     """Members that learn from transitions. Both training loops feed the same one.
@@ -78,9 +82,8 @@ class FittedPosterior(Posterior):
 
     def _make_descent(self, initial: tf.Tensor, optimizer: Any) -> TdDescent:
         settings: Settings = self._settings
-        rule = TargetRule(
-            self.scales.gamma, settings.target_period, settings.target_rate, settings.action_gap
-        )
+        gap = _NARROWEST_GAP if settings.action_gap is None else settings.action_gap
+        rule = TargetRule(self.scales.gamma, settings.target_period, settings.target_rate, gap)
         return TdDescent(
             self.model,
             initial,
@@ -115,6 +118,9 @@ class FittedPosterior(Posterior):
         if self._settings.normalize:
             self.model.input_scale.fit(seen, later)
         self.model.input_scale.measure(seen)
+        if self._settings.action_gap is None:
+            stride = self.model.input_scale.stride(seen, later)
+            self.descent.gap.assign(tf.clip_by_value(1 - stride, _NARROWEST_GAP, _WIDEST_GAP))
 
     def _follow_scales(self, prior_values: Any) -> None:
         """Sets the targets' limits and the network's unit, given the prior's extreme values."""

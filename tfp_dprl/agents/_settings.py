@@ -34,7 +34,8 @@ class Settings(RetiredSettings):
       lookahead: The most rewards in a target, unless `n_step_update` or `replay_size` is given.
         A target stops sooner once the state has moved far from where it began.
       action_gap: A target is lowered by this share of what its action falls short of the best
-        one (advantage learning). `q_values` undoes it.
+        one (advantage learning). `q_values` undoes it. By default 0.5, and up to 0.75 where a
+        transition changes the state little.
       redraw_period: Where episodes do not end, draw again every so many steps.
       learning_rate: Of the default optimizer.
       batch_size: Stored transitions in a gradient step.
@@ -48,7 +49,7 @@ class Settings(RetiredSettings):
     normalize: bool = True
     clip_targets: bool = True
     lookahead: int = 5
-    action_gap: float = 0.5
+    action_gap: float | None = None
     redraw_period: int = 200
     learning_rate: float = 1e-3
     batch_size: int = 128
@@ -62,7 +63,8 @@ class Settings(RetiredSettings):
         for name in ("normalize", "clip_targets"):
             check_choice(name, getattr(self, name), (True, False))
         check_count("lookahead", self.lookahead, high=100)
-        check_number("action_gap", self.action_gap, low=0, high=0.99)
+        if self.action_gap is not None:
+            check_number("action_gap", self.action_gap, low=0, high=0.99)
         for name in ("redraw_period", "target_period"):
             check_count(name, getattr(self, name))
         check_number("learning_rate", self.learning_rate, positive=True)

@@ -26,6 +26,7 @@ class Conditions(NamedTuple):
       counts: `[rows]`, how often each row's likelihood is taken.
       targets: `[target networks, rows]`, in the network's units.
       noise_std: In those units.
+      gap: See `targets.narrowed`.
       shift: Added to the points before anything else.
     """
 
@@ -35,6 +36,7 @@ class Conditions(NamedTuple):
     counts: tf.Tensor
     targets: tf.Tensor
     noise_std: tf.Tensor
+    gap: tf.Tensor
     shift: tf.Tensor | None = None
 
     def shifted(self, points: tf.Tensor) -> tf.Tensor:
@@ -77,7 +79,7 @@ class TdDensity:
         """`[particles, rows]`, of the action taken, in the network's units."""
         parameters = self.parameters(given.shifted(points))
         outputs = self._network(parameters, given.inputs, shared=given.action.shape.rank == 1)
-        values = targets.narrowed(outputs, given.allowed, self._settings.action_gap)
+        values = targets.narrowed(outputs, given.allowed, given.gap)
         return targets.at(values, given.action)
 
     def log_prob(

@@ -125,6 +125,12 @@ class InputScale(tf.Module):
         variances = tf.math.reduce_variance(written_out(self(observation)), 0)
         self.radius.assign(tf.sqrt(tf.reduce_sum(variances)))
 
+    def stride(self, observation: Any, following: Any) -> tf.Tensor:
+        """The median length, in radii, of the steps between these that move at all; or else 1."""
+        steps = written_out(self(following)) - written_out(self(observation))
+        lengths = tf.math.divide_no_nan(tf.norm(steps, axis=1), self.radius)
+        return _quantile(lengths[lengths > 0], 0.5)
+
     def _scaled(self, values: tf.Tensor | float) -> tf.Tensor:
         return tf.maximum(tf.minimum((values - self.centre) / self.scale, self.limit), -self.limit)
 

@@ -1,5 +1,7 @@
 """How large rewards and returns are, estimated so that one or two wild values cannot matter."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfp_dprl.rl.frames import Frames
@@ -50,7 +52,7 @@ class Extreme(tf.Module):
 
 
 class ReturnScale(tf.Module):
-    """Follows the extremes of rewards, and of discounted returns from an episode's start.
+    """Follows the extremes of rewards, and of episodes' discounted returns.
 
     All that it gives is proportional to the rewards, so their unit does not matter.
     """
@@ -60,6 +62,7 @@ class ReturnScale(tf.Module):
         self.gamma = gamma
         self.rewards, self.penalties, self.gains, self.costs = (Extreme() for _ in range(4))
         self.running = Resizable(tf.float32, [2])  # Each environment's return so far, and age.
+        self.streaks = Resizable(tf.float32, [2])  # Its faded sum of rewards, and that sum's peak.
         self.free = tf.Variable(0.0, trainable=False)  # How many steps cost nothing.
         self.sums = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
 
@@ -104,8 +107,31 @@ class ReturnScale(tf.Module):
         # Values bootstrap through a time limit, so such an episode counts as repeated for ever.
         goes_on = tf.pad(frames.discount, [[0, 0], [0, 1]], constant_values=1.0)
         counted = 1 - goes_on * self.gamma ** (steps + acted)
-        self._observe_returns(tf.where(counted > 0, returns / counted, returns)[is_over], 1.0)
+        totals = tf.where(counted > 0, returns / counted, returns)[is_over]
+        self._observe_returns(
+            tf.maximum(totals, self._peaks(rewards, acted, is_over)), -totals, 1.0
+        )
         self.running.assign(tf.where(is_long, 0.0, tf.stack([returns[:, -1], steps[:, -1]], 1)))
+
+    def _peaks(self, rewards: tf.Tensor, acted: tf.Tensor, is_over: tf.Tensor) -> tf.Tensor:
+        """For each episode that is over, its best stretch of rewards, faded by gamma a step.
+
+        That is about the value of its best state. Seen from the start, a distant reward looks
+        small, and a prior of that size would steer the agent away from it.
+        """
+        self.streaks.grow(tf.shape(rewards)[0])
+
+        def step(state: tuple[tf.Tensor, ...], frame: tuple[tf.Tensor, ...]) -> tuple[Any, ...]:
+            (total, peak, _), (reward, fade, goes_on) = state, frame
+            total = fade * total + reward
+            peak = tf.maximum(peak, total)
+            return goes_on * total, goes_on * peak, peak
+
+        total, peak = tf.unstack(self.streaks.read(), 2, 1)
+        frames = rewards, self.gamma**acted, 1 - tf.cast(is_over, tf.float32)
+        total, peak, peaks = tf.scan(step, tuple(map(tf.transpose, frames)), (total, peak, peak))
+        self.streaks.assign(tf.stack([total[-1], peak[-1]], 1))
+        return tf.transpose(peaks)[is_over]
 
     def observe_sample(self, batch: Transition, counts: tf.Tensor, keep: tf.Tensor | float) -> None:
         """Takes transitions in no order. A return is then the mean reward times the horizon."""
@@ -115,7 +141,7 @@ class ReturnScale(tf.Module):
         added = tf.linalg.matvec([rewards, 1 - self.gamma * batch.discount], counts)
         sums = self.sums.assign(tf.cast(keep, tf.float64) * self.sums + tf.cast(added, tf.float64))
         typical = tf.cast(sums[0] / tf.maximum(sums[1], 1.0), tf.float32)
-        self._observe_returns(typical[None], float(_SIGHTINGS))
+        self._observe_returns(typical[None], -typical[None], float(_SIGHTINGS))
 
     def _observe_rewards(
         self, rewards: tf.Tensor, counts: tf.Tensor, keep: tf.Tensor | float = 1.0
@@ -124,6 +150,6 @@ class ReturnScale(tf.Module):
         self.penalties.add(-rewards, counts, keep)
         self.free.assign(keep * self.free + tf.reduce_sum(tf.where(rewards < 0, 0.0, counts)))
 
-    def _observe_returns(self, returns: tf.Tensor, count: float) -> None:
-        self.gains.add(returns, count * tf.ones_like(returns))
-        self.costs.add(-returns, count * tf.ones_like(returns))
+    def _observe_returns(self, gains: tf.Tensor, costs: tf.Tensor, count: float) -> None:
+        self.gains.add(gains, count * tf.ones_like(gains))
+        self.costs.add(costs, count * tf.ones_like(costs))
