@@ -54,7 +54,10 @@ def test_returns_are_those_of_a_plain_loop_in_any_chunks(gamma, cuts):
         scale.observe_frames(Frames(*(x[:, start:end] for x in frames)))
     episodes = [x for lane in lanes for x in lane]
     returns = np.array([sum(gamma**t * r for t, r in enumerate(x)) for x in episodes])
-    peaks = [signal.lfilter([1], [1, -gamma], x).max() for x in episodes]
+    peaks = [
+        max(signal.lfilter([1], [1, -gamma], x[first:]).max() for first in range(len(x)))
+        for x in episodes
+    ]
     for extreme, expected in [(scale.gains, np.maximum(returns, peaks)), (scale.costs, -returns)]:
         found = extreme.values.numpy()
         np.testing.assert_allclose(found[found > 0], -np.sort(-expected[expected > 0]), rtol=1e-4)
@@ -98,3 +101,9 @@ def test_an_episode_cut_by_a_time_limit_counts_as_going_on():
 def test_only_costs_that_could_be_avoided_raise_the_scale():
     assert after([[-1] * 10] * 30, gamma=1).value() == 1
     assert after([[-1] * 10, [0] * 10] * 15, gamma=1).value() == 30
+
+
+def test_a_small_reward_leaves_the_scale_of_costs_and_one_that_repays_them_replaces_it():
+    earlier = [[-1] * 10, [0] * 10] * 15
+    assert after(earlier + [[1]] * 3, gamma=1).value() == 30
+    assert after(earlier + [[5]] * 3, gamma=1).value() == 5

@@ -14,9 +14,10 @@ _FORGOTTEN = 1e-4  # A value whose count has faded below this gives up its place
 _LONGEST_EPISODE = 1000  # Steps after which an endless episode counts as starting again.
 
 # A prior worth only what the agent has spent would never make it worth spending that again. So
-# costs count this many times, as far as a few of the best rewards would not repay them.
+# costs count this many times, unless a few of the best rewards would repay them.
 _COST_FACTOR = 3.0
-_REPAYING_REWARDS = 5.0
+_REPAYING_REWARDS = 4.0
+_STEEPNESS = 4.0  # Beyond that they soon count in full, lest a first small reward end a search.
 _FREE_SHARE = 0.05  # Of steps. With fewer, costs are the price of staying too, and count for less.
 
 
@@ -79,7 +80,7 @@ class ReturnScale(tf.Module):
         reward, largest = self.rewards.value(), self.largest_reward()
         free = tf.math.divide_no_nan(self.free, self.rewards.total)
         cost = self.costs.value() * tf.minimum(free / _FREE_SHARE, 1.0)
-        unrepaid = _COST_FACTOR * (cost - _REPAYING_REWARDS * reward)
+        unrepaid = _COST_FACTOR * tf.minimum(cost, _STEEPNESS * (cost - _REPAYING_REWARDS * reward))
         scale = tf.reduce_max([self.gains.value(), reward, unrepaid])
         return tf.where(scale > 0, scale, tf.where(largest > 0, largest, 1.0))
 
@@ -123,7 +124,7 @@ class ReturnScale(tf.Module):
 
         def step(state: tuple[tf.Tensor, ...], frame: tuple[tf.Tensor, ...]) -> tuple[Any, ...]:
             (total, peak, _), (reward, fade, goes_on) = state, frame
-            total = fade * total + reward
+            total = tf.nn.relu(fade * total + reward)
             peak = tf.maximum(peak, total)
             return goes_on * total, goes_on * peak, peak
 
