@@ -20,7 +20,7 @@ _UNIT_IN_DEVIATIONS = 1.5
 _UNIT_RATE = 0.1
 _SMALLEST_UNIT = 0.03  # Of the largest value that a single target may bring in.
 
-_CAUTION = 0.5  # See `targets.next_value`. At 1, the values of a noisy task are a quarter too low.
+_CAUTION = 0.3  # See `targets.next_value`. With more, the values of a noisy task are too low.
 
 
 class TargetRule(NamedTuple):
