@@ -1,4 +1,4 @@
-"""Plays the runs behind docs/results.md, prints their outcomes and draws the figures.
+"""Plays the runs behind docs/results.md, and writes each study's table and figure.
 
     python benchmarks/rl_figures.py STUDY ... [--runs runs/results] [--out docs/images]
 
@@ -8,6 +8,7 @@ Studies share their runs. Repeating a command skips the finished ones and resume
 import argparse
 import pathlib
 import sys
+import textwrap
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,29 +16,15 @@ from pictures import save
 from rl_runs import STUDIES
 
 from tfp_dprl import experiments, plots
-from tfp_dprl.experiments import deep_sea, figures, folders, reporting, results, scores
+from tfp_dprl.experiments import deep_sea, folders, reporting, results
 
-COLORS = {
-    "dp-dqn": "C0",
-    "smc-dqn": "C1",
-    "boot-dqn": "C2",
-    "boot-dqn-no-prior": "C3",
-    "dqn": "C7",
-    "bb-dqn": "C5",
-    "dp-dqn-optimism": "C9",
-    "dp-dqn loss=literal": "C4",
-    "dp-dqn paper": "C6",
-    "smc-dqn paper": "C8",
-    "smc-dqn-mcmc-only": "C4",
-    "smc-dqn-naive-target": "C5",
-}
-# Read off a figure in HyperAgent's workshop paper, whose criterion is an evaluation return of 0.99.
-HYPER_AGENT = {20: 330, 30: 510, 50: 1130, 100: 2890}
+TABLES = pathlib.Path(__file__).parent / "results"
 
 
 def by_agent(runs):
+    """Each agent's label, colour and runs."""
     groups = results.group_by(runs, lambda run: run.agent)
-    return [(agent, groups[agent]) for agent in COLORS if agent in groups]
+    return [(agent, f"C{i}", groups[agent]) for i, agent in enumerate(sorted(groups))]
 
 
 def curves(runs):
@@ -54,34 +41,22 @@ def curves(runs):
 
 
 def returns(ax, runs):
-    for agent, seeds in by_agent(runs):
+    for agent, color, seeds in by_agent(runs):
         values = [run.episodes["return"] for run in seeds]
-        plots.learning_curve(values, ax=ax, label=agent, color=COLORS[agent])
+        plots.learning_curve(values, ax=ax, label=textwrap.fill(agent, 32), color=color)
 
 
 def goal_rates(ax, runs):
     """Failures all lie along zero, so the legend counts them."""
-    for agent, seeds in by_agent(runs):
+    for agent, color, seeds in by_agent(runs):
         goals = [np.diff(run.bsuite["denoised_return"], prepend=0) for run in seeds]
         solved = sum(run.summary["solved_episode"] is not None for run in seeds)
         label = f"{agent}: {solved} of {len(seeds)} solved"
-        plots.learning_curve(goals, ax=ax, label=label, color=COLORS[agent], window=30)
+        plots.learning_curve(goals, ax=ax, label=label, color=color, window=30)
     ax.set_ylabel("goal rate, last 30 episodes")
     if max(len(run.episodes) for run in runs) > 1000:
         ax.set(xscale="log", xlim=(50, None))
         ax.set_xticks([50, 100, 200, 500, 1000, 2500], ["50", "100", "200", "500", "1000", "2500"])
-
-
-def scaling(runs):
-    figure = Figure(figsize=(6.5, 3.8), layout="constrained")
-    ax = figure.subplots()
-    figures.draw_scaling(ax, runs, COLORS)
-    sizes = [size for size in HYPER_AGENT if size <= max(run.arguments["size"] for run in runs)]
-    published = [HYPER_AGENT[size] for size in sizes]
-    ax.plot(sizes, published, "s--", color="0.4", label="HyperAgent, published (other criterion)")
-    ax.set(title="Deep Sea", ylim=(0, None))
-    ax.legend(frameon=False)
-    return figure
 
 
 def maps(runs):
@@ -96,9 +71,9 @@ def maps(runs):
 
 
 FIGURES = {
-    "scaling": scaling,
     "dp-figure-2": curves,
     "smc-figure-3": curves,
+    "smc-swingup": curves,
     "smc-figure-4": curves,
     "smc-figure-5": maps,
 }
@@ -123,15 +98,16 @@ def main():
     parser.add_argument("studies", nargs="+", choices=STUDIES)
     parser.add_argument("--runs", type=pathlib.Path, default="runs/results")
     parser.add_argument("--out", type=pathlib.Path, default="docs/images")
+    parser.add_argument("--tables", type=pathlib.Path, default=TABLES)
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
+    for folder in (options.out, options.tables):
+        folder.mkdir(parents=True, exist_ok=True)
     for study in options.studies:
         runs = play(study, options.runs, options.workers)
         table = reporting.run_table(runs).drop(columns=["status", "seconds"]).round(2)
         print(study, table.to_string(index=False), reporting.overview(runs), sep="\n\n")
-        if study.startswith("bsuite"):
-            print(f"score {scores.score(runs):.3f}")
+        table.to_csv(options.tables / f"{study}.csv", index=False)
         if study in FIGURES:
             save(FIGURES[study](runs), options.out / f"{study}.png", dpi=100)
 

@@ -1,96 +1,70 @@
-"""The runs behind each figure and table of docs/results.md. Tuning used seeds 100 to 109."""
+"""The runs behind each figure and table of docs/results.md. Tuning used seeds from 100 up."""
 
 from tfp_dprl import experiments
 
-OURS = ["dp-dqn", "smc-dqn"]
-BOOT = ["boot-dqn", "boot-dqn-no-prior"]
-STOCHASTIC = "deep_sea_stochastic:size=20"
-MOST_EPISODES = 2500
+SMC_AND_BASELINES = ["smc-dqn", "boot-dqn", "boot-dqn-no-prior"]
+BOOT = SMC_AND_BASELINES[1:]
+SWINGUP_EPISODES = 300
+
+# Swingup has a thousand steps an episode. For cost, every agent updates less often there.
+FEWER_STEPS = {"steps_per_transition": [0.125]}
+FEWER_SMC_STEPS = {"refit_period": [1000], "target_period": [1000], "exact_rows": [1024]}
 
 
 def sea(size):
     return f"deep_sea:size={size}"
 
 
-def until_solved(agents, environments, seeds, episodes=MOST_EPISODES, **options):
+def until_solved(agents, environment, episodes, **options):
     return experiments.grid(
-        agents, environments, seeds=range(seeds), episodes=episodes, until_solved=True, **options
+        agents, [environment], seeds=range(3), episodes=episodes, until_solved=True, **options
     )
 
 
-def headline(agents, sizes):
-    """The default agents on bsuite's own Deep Sea."""
-    return until_solved(agents, [sea(size) for size in sizes], 3, reference_env=True)
-
-
-def control(agents, environment, seeds, **options):
-    episodes = {"cartpole_swingup": 1000, "mountain_car": 300}[environment]
-    return experiments.grid(agents, [environment], seeds=range(seeds), episodes=episodes, **options)
+def swingup(agent, preset=None, **settings):
+    return experiments.grid(
+        [agent], ["cartpole_swingup"], episodes=SWINGUP_EPISODES, preset=preset, settings=settings
+    )
 
 
 STUDIES = {
-    "scaling": [
-        *headline(["dp-dqn"], [20, 30, 50]),
-        *headline(["smc-dqn"], [20, 30]),
-        *until_solved(["smc-dqn"], [sea(50)], 3),
-        *until_solved(["boot-dqn"], [sea(20), sea(30)], 3),
-    ],
     "dp-figure-2": [
-        *headline(["dp-dqn"], [20]),
-        *until_solved(["dp-dqn-optimism"], [sea(20)], 3),
-        *until_solved(["dp-dqn"], [sea(20)], 3, settings={"loss": ["literal"]}),
-        *until_solved(["dp-dqn"], [sea(20)], 3, preset="paper"),
-        *until_solved(["bb-dqn", "dqn", *BOOT], [sea(20)], 3),
-    ],
-    "smc-figure-3": [
-        *headline(OURS, [30]),
-        *until_solved(BOOT, [sea(30)], 3),
-        *until_solved(OURS, [STOCHASTIC], 5),
-        *until_solved(BOOT, [STOCHASTIC], 3),
-        *control(OURS, "mountain_car", 5),
-        *control(BOOT, "mountain_car", 3),
-        *control(["dp-dqn"], "cartpole_swingup", 5),
-        *control(["smc-dqn", "boot-dqn"], "cartpole_swingup", 3),
-    ],
-    "smc-figure-4": [
-        *headline(["smc-dqn"], [30]),
-        *until_solved(["smc-dqn-mcmc-only", "smc-dqn-naive-target"], [sea(30)], 5),
-    ],
-    "smc-figure-5": [
-        experiments.RunConfig("smc-dqn", sea(30), episodes=episodes)
-        for episodes in (25, 100, 200, 400)
-    ],
-    "paper-presets": [
-        *until_solved(["dp-dqn"], [sea(10), sea(20)], 3, preset="paper"),
-        *until_solved(["smc-dqn"], [sea(10), sea(20)], 3, 1000, preset="paper"),
-    ],
-    "reference": [
-        *until_solved(OURS, [STOCHASTIC], 5, reference_env=True),
-        *control(OURS, "mountain_car", 1, reference_env=True),
-        *control(["dp-dqn"], "cartpole_swingup", 1, reference_env=True),
+        *until_solved(["dp-dqn", "bb-dqn", "dqn"], sea(20), 2500),
+        *until_solved(["dp-dqn"], sea(20), 2500, settings={"loss": ["literal"]}),
+        *until_solved(["dp-dqn", *BOOT], sea(20), 2500, preset="paper"),
     ],
     "dp-appendix-b1": [
-        *until_solved(["dp-dqn"], [sea(10)], 3, preset="paper"),
+        *until_solved(["dp-dqn", "bb-dqn"], sea(10), 2500, preset="paper"),
         *until_solved(
             ["dp-dqn"],
-            [sea(10)],
-            3,
+            sea(10),
+            2500,
             preset="paper",
             settings={"concentration": [20], "truncation": [300]},
         ),
     ],
-    "smc-swingup": [
-        *control(["smc-dqn"], "cartpole_swingup", 1, preset="paper", settings={"noise_std": [1]}),
-        *control(["boot-dqn-no-prior"], "cartpole_swingup", 1, preset="paper"),
-        *control(
-            ["boot-dqn"],
-            "cartpole_swingup",
-            1,
-            preset="paper",
-            settings={"prior_scale": [5, 20, 80]},
-        ),
+    "smc-figure-3": [
+        *until_solved(SMC_AND_BASELINES, sea(30), 1000),
+        *until_solved(SMC_AND_BASELINES, "deep_sea_stochastic:size=20", 1000),
+        *experiments.grid(SMC_AND_BASELINES, ["mountain_car"], seeds=range(3), episodes=100),
     ],
-    "bsuite-deep-sea": until_solved(["dp-dqn"], ["deep_sea/all"], 1, reference_env=True),
-    "bsuite-stochastic": until_solved(["dp-dqn"], ["deep_sea_stochastic/all"], 1),
-    "bsuite-swingup": experiments.grid(["dp-dqn"], ["cartpole_swingup/all"]),
+    "smc-swingup": [
+        *swingup("smc-dqn", **FEWER_STEPS),
+        *swingup("boot-dqn", **FEWER_STEPS),
+        *swingup("smc-dqn", "paper", noise_std=[1], **FEWER_SMC_STEPS),
+        *swingup("boot-dqn-no-prior", "paper", **FEWER_STEPS),
+        *swingup("boot-dqn", "paper", prior_scale=[5, 20, 80], **FEWER_STEPS),
+    ],
+    "smc-figure-4": until_solved(
+        ["smc-dqn", "smc-dqn-mcmc-only", "smc-dqn-naive-target"], sea(30), 1000
+    ),
+    "smc-figure-5": [
+        experiments.RunConfig("smc-dqn", sea(30), episodes=episodes) for episodes in (25, 100, 250)
+    ],
+    "smc-preset": until_solved(
+        [*SMC_AND_BASELINES, "smc-dqn-mcmc-only", "smc-dqn-naive-target"],
+        sea(10),
+        600,
+        preset="paper",
+    ),
 }

@@ -161,7 +161,7 @@ def large(options):
 def long(options):
     """Noisy rewards never merge, so the store keeps growing."""
     rows, flags = {}, ["--episodes", 10_000, "--checkpoint-seconds", "inf"]
-    for agent in ("dp-dqn", "smc-dqn"):
+    for agent in sorted({"dp-dqn", "smc-dqn"} & set(options.agents)):
         _, episodes, samples = ours(agent, "deep_sea_stochastic:size=10", *flags)
         row = rows[agent] = {}
         for end in (1000, 10_000):
@@ -202,7 +202,8 @@ def main():
     parser.add_argument("--peer-episodes", type=int, default=1000, help="the most it may play")
     add = parser.add_argument
     add("--most-episodes", type=int, default=2500, help="the same for our agents, in deep_sea")
-    add("--agents", nargs="+", default=["dp-dqn", "smc-dqn", "boot-dqn", "dqn"], help="in deep_sea")
+    agents = ["dp-dqn", "smc-dqn", "boot-dqn", "dqn"]
+    add("--agents", nargs="+", default=agents, help="in deep_sea and long")
     add("--seeds", type=int, nargs="+", default=[0], help="in deep_sea, lunar_lander and flat")
     add("--steps", type=int, default=20_000, help="in lunar_lander")
     add("--length", type=int, default=10_000, help="the steps that flat plays ten times")

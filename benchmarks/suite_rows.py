@@ -41,6 +41,16 @@ def _seas(size: int, criterion: Criterion, has_target: bool = True) -> list[Row]
     ]
 
 
+def _minatar(game: str, score: float, steps: int) -> Row:
+    criterion = ReturnBy(score, steps, "steps", window=100)
+    return Row(f"minatar-{game.replace('_', '-')}", f"gym:tasks:MinAtar-v0,game={game}", criterion)
+
+
+def _door_key(size: int, steps: int, has_target: bool = True) -> Row:
+    task = f"gym:tasks:Grid-v0,task=DoorKey-{size}x{size}"
+    return Row(f"door-key-{size}", task, ReturnBy(0.9, steps, "steps"), has_target)
+
+
 _ALL = [
     *_seas(14, SolvedWithin(300)),
     Row("deep-sea-20", "deep_sea:size=20", DeepSeaSolvedWithin(180)),
@@ -65,6 +75,12 @@ _ALL = [
     Row("reach-reward", "gym:tasks:Reach-v0,bad_reward_at=500", FinalReturn(17, 300)),
     Row("reach-observation", "gym:tasks:Reach-v0,bad_observation_at=500", FinalReturn(17, 300)),
     Row("swingup", "cartpole_swingup", FinalReturn(600, 1000, window=100)),
+    _minatar("breakout", 10, 200_000),
+    _minatar("space_invaders", 30, 300_000),
+    _minatar("freeway", 35, 200_000),
+    _door_key(5, 50_000),
+    _door_key(6, 150_000),
+    _door_key(8, 150_000, has_target=False),
     Row("deep-sea-100", "deep_sea:size=100", DeepSeaSolvedWithin(2800, 2800), has_target=False),
     *_seas(24, SolvedWithin(1500, 1500), has_target=False),
 ]

@@ -32,14 +32,19 @@ def fold_in(seed: tf.Tensor, number: tf.Tensor | int) -> tf.Tensor:
     return tf.random.experimental.stateless_fold_in(seed, tf.cast(number, tf.int32), alg="philox")
 
 
+def variable(seed: tf.Tensor) -> tf.Variable:
+    """To be read with `as_pair`. An int32 variable would be out of XLA's reach on a GPU."""
+    return tf.Variable(tf.cast(seed, tf.int64), trainable=False)
+
+
 class Stream(tf.Module):
     """An endless supply of seed pairs whose position is a variable, so it is checkpointed."""
 
     def __init__(self, seed: Seed | None) -> None:
         super().__init__()
-        self.state = tf.Variable(split(as_pair(seed))[0], trainable=False)
+        self.state = variable(split(as_pair(seed))[0])
 
     def __call__(self) -> tf.Tensor:
-        following, seed = split(self.state.read_value())
-        self.state.assign(following)
+        following, seed = split(as_pair(self.state))
+        self.state.assign(tf.cast(following, tf.int64))
         return seed

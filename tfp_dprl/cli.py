@@ -86,6 +86,13 @@ def _parser() -> argparse.ArgumentParser:
             help=f"change a setting; `tfp-dprl list AGENT` shows them{more_on_set}",
         )
         add("--reference-env", action="store_true", help="run bsuite's own code, not our port")
+        add(
+            "--frame-stack",
+            type=int,
+            default=1,
+            metavar="K",
+            help="show the agent the last K observations (default: 1)",
+        )
 
     add = command("run", _run, "Train one agent on one environment.")
     add("agent", metavar="AGENT", help="dp-dqn, smc-dqn, boot-dqn, dqn, or an ablation")
@@ -203,7 +210,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("episodes", "steps", "until_solved", "preset", "reference_env")
+    names = ("episodes", "steps", "until_solved", "preset", "reference_env", "frame_stack")
     return {name: getattr(arguments, name) for name in names}
 
 
@@ -236,6 +243,8 @@ def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
     if episodes:
         rows.append(("Learning curve", str(out / folders.CURVE)))
     rows.append(("Policy (SavedModel)", str(out / folders.POLICY)))
+    if (frames := summary["config"]["frame_stack"]) > 1:
+        rows.append(("The policy takes", f"the last {frames} observations, stacked, oldest first"))
     return f"{config.title(summary['config'])}\n{_columns(rows)}"
 
 

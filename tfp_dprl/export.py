@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfp_dprl import _seeds
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
+from tfp_dprl.rl import history
 
 __all__ = ["save_policy", "save_tflite"]
 
@@ -32,6 +33,9 @@ def save_policy(policy: Any, path: str | os.PathLike[str]) -> None:
 
     `policy_state` is int32 `[batch]`: pass 0 at the start of an episode, and after that
     what the last call returned. Every load starts the same random stream until reseeded.
+
+    The loaded model's `frame_stack` is how many observations it takes at once. Above 1, stack
+    them after the batch axis as `environments.stack_frames` does.
 
     Args:
       policy: An agent's `policy` or `collect_policy`. Any other stateless `TFPolicy` that
@@ -88,7 +92,10 @@ def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> 
             tf.TensorSpec([batch_size], tf.int32, "policy_state"),
         )
         signatures["reseed"] = tf.function(
-            lambda seed: {"seed": seeds.state.assign([0, seed])[1]}, autograph=False
+            lambda seed: {
+                "seed": tf.cast(seeds.state.assign(tf.cast([0, seed], tf.int64))[1], tf.int32)
+            },
+            autograph=False,
         ).get_concrete_function(tf.TensorSpec([], tf.int32, "seed"))
     else:
         signatures["action"] = signature(lambda observation: _action(policy, observation))
@@ -98,6 +105,8 @@ def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> 
 
     root = tf.Module()
     root.format_version = tf.Variable(FORMAT_VERSION, trainable=False)
+    frames = max(1, *map(history.num_frames, tf.nest.flatten(spec)))
+    root.frame_stack = tf.Variable(frames, dtype=tf.int64, trainable=False)
     root.parameters = [v for function in signatures.values() for v in function.variables]
     tf.saved_model.save(root, os.fspath(path), signatures=signatures)
     return list(signatures)

@@ -105,7 +105,7 @@ def test_the_one_hot_path_gives_what_the_plain_path_gives(kind, monkeypatch):
         untrained = agent.q_values(states)
         for experience in episodes:
             agent.train(experience)
-        assert agent.store._one_hot == (smallest == 16)
+        assert agent.store.observations.is_one_hot == (smallest == 16)
         values.append(agent.q_values(states))
     assert np.abs(values[0] - untrained).max() > 0.1
     np.testing.assert_allclose(*values, atol=0.01)

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from tf_agents.trajectories import time_step as ts
 
-from tests.stored import make
+from tests.stored import make, make_images
 from tfp_dprl import agents, cli, environments, experiments
 from tfp_dprl.experiments import agent_table, checkpoints, config, running
 from tfp_dprl.rl.frames import Frames
@@ -94,7 +94,6 @@ def test_the_retired_gain_and_gap_still_decide_the_old_values(tmp_path):
         ({"hidden_sizes": [3]}, "hidden_sizes"),
         ({"hidden_sizes": [4, 4]}, "hidden_sizes"),
         ({"capacity": 1}, "capacity=2"),
-        ({"sliding_window": True}, "sliding_window=False"),
         ({"environment": "deep_sea:size=3"}, "specs"),
         ({"kind": agents.BootDqnAgent}, "into a DpDqnAgent"),
     ],
@@ -189,3 +188,25 @@ def test_smc_dqn_serves_its_old_values_and_then_learns_on_from_a_fit_to_them():
     agent.posterior.members.assign(np.nextafter(agent.posterior.members, np.float32(9)))
     errors = agent.q_values(seen)[0] - old
     assert 0 < np.std(errors) < 0.3 * np.std(old)
+
+
+@pytest.mark.parametrize(
+    "name", ["dp", *(pytest.param(name, marks=pytest.mark.slow) for name in ("smc", "boot"))]
+)
+def test_an_agent_on_images_keeps_its_values_and_its_frames_under_a_torso(name):
+    folder, pictures = STORED.with_name("0.1.0-images"), make_images.PICTURES
+    agent = make_images.build(name, seed=1)
+    with pytest.warns(UserWarning, match="its 30 stored transitions"):
+        tf.train.Checkpoint(agent=agent).read(str(folder / name)).assert_consumed()
+    with np.load(folder / "values.npz") as values:
+        old = values[name]
+    np.testing.assert_allclose(agent.q_values(pictures), old, rtol=1e-4, atol=1e-4)
+    stored = agent.store.read(tf.range(agent.store.size))
+    np.testing.assert_array_equal(stored.observation, pictures[:6])
+    np.testing.assert_array_equal(stored.next_observation[:5], pictures[1:6])
+
+    fits = agent.posterior.model(agent.posterior.members, pictures[:6])
+    assert np.std(np.mean(fits - old[:, :6], 0)) < 0.1 * np.std(old)
+    if name != "dp":
+        agent.train(make_images.experience())
+        assert agent.store.size == 6 and np.isfinite(agent.q_values(pictures)).all()

@@ -78,6 +78,7 @@ class TdDescent(tf.Module):
             return [tf.Variable(x, trainable=trainable) for x in model.network.unflatten(initial)]
 
         self.current, self.lagged = cut(True), cut(False)
+        self.lagged_torso = [tf.Variable(v, trainable=False) for v in model.shared]
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.offset, self.unit = (tf.Variable(float(x), trainable=False) for x in (0, unit))
         self.limits = tf.Variable([-math.inf, math.inf], trainable=False)
@@ -88,7 +89,7 @@ class TdDescent(tf.Module):
             raise ValueError(f"optimizer must be a Keras or tf.compat.v1 one, got {optimizer!r}.")
         self.optimizer = optimizer or tf.compat.v1.train.AdamOptimizer(learning_rate)
         # Makes the optimizer's variables now: a graph loop cannot, and a checkpoint needs them.
-        self.optimizer.apply_gradients([(tf.zeros_like(v), v) for v in self.current])
+        self.optimizer.apply_gradients([(tf.zeros_like(v), v) for v in self._trained()])
         # XLA's batched matrix products are slower than TensorFlow's own.
         uses_xla = model.suits_xla and optimizer is None and initial.shape[0] == 1
         self._compiled = tf.function(self._steps, autograph=False, jit_compile=uses_xla)
@@ -151,7 +152,7 @@ class TdDescent(tf.Module):
     def _steps(self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor) -> None:
         model, rule = self.model, self._rule
         steps, size = weights.shape[0], weights.shape[2] or tf.shape(weights)[2]
-        before, after = model.embed(batch.observation), model.embed(batch.next_observation)
+        before, after = model.prepare(batch.observation), model.prepare(batch.next_observation)
         offset, unit, gap = (x.read_value() for x in (self.offset, self.unit, self.gap))
         odds, prior_value = tf.zeros_like(batch.reward)[:, None], tf.zeros([])
         if isinstance(model, ValuesWithLocalPrior):
@@ -165,26 +166,28 @@ class TdDescent(tf.Module):
                 )
 
             def next_values(tensors: list[tf.Variable]) -> tf.Tensor:
-                outputs = model.outputs(list(tensors), drawn, now(after.inputs))
+                outputs = model.outputs(list(tensors), drawn, ahead)
                 values = offset + unit * targets.narrowed(outputs, now(after.allowed), gap)
                 return targets.mixed(values, now(odds), prior_value)
 
             self._follow()
+            ahead = model.features(now(after.inputs), self.lagged_torso)
             lagged = next_values(self.lagged)
             current = next_values(self.current) if rule.rate < 1 else lagged
             value = targets.next_value(current, lagged, now(after.allowed), _CAUTION * self.caution)
             value = tf.clip_by_value(value, self.limits[0], self.limits[1])
             returns = now(batch.reward) + rule.gamma * now(batch.discount) * value
             with tf.GradientTape() as tape:
-                outputs = model.outputs(list(self.current), drawn, now(before.inputs))
+                here = model.features(now(before.inputs), model.shared)
+                outputs = model.outputs(list(self.current), drawn, here)
                 lowering = gap * targets.shortfalls(outputs, now(before.allowed))
                 fitted = targets.at(outputs + tf.stop_gradient(lowering), now(batch.action))
                 loss = tf.reduce_sum(weights[i] * (fitted - (returns - offset) / unit) ** 2)
             gradients = tape.gradient(
-                loss, list(self.current), unconnected_gradients=tf.UnconnectedGradients.ZERO
+                loss, self._trained(), unconnected_gradients=tf.UnconnectedGradients.ZERO
             )
             dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
-            self.optimizer.apply_gradients(list(zip(dense, self.current, strict=True)))
+            self.optimizer.apply_gradients(list(zip(dense, self._trained(), strict=True)))
             shares = tf.math.divide_no_nan(weights[i], tf.reduce_sum(weights[i] + 0 * returns))
             mean = tf.reduce_sum(shares * returns)
             deviation = unit * tf.sqrt(tf.reduce_sum(shares * ((returns - mean) / unit) ** 2))
@@ -195,11 +198,15 @@ class TdDescent(tf.Module):
         else:
             repeat(steps, descend)
 
+    def _trained(self) -> list[tf.Variable]:
+        return [*self.current, *self.model.shared]
+
     def _follow(self) -> None:
         """Counts a step, and moves the lagged networks if it is their turn."""
 
         def move() -> None:
-            for lagged, current in zip(self.lagged, self.current, strict=True):
+            copies = [*self.lagged, *self.lagged_torso]
+            for lagged, current in zip(copies, self._trained(), strict=True):
                 lagged.assign_add(self._rule.rate * (current - lagged))
 
         when((self.steps.assign_add(1) - 1) % self._rule.period == 0, move)

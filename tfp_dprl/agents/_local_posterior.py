@@ -46,7 +46,7 @@ class LocalPosterior(FittedPosterior):
     ) -> None:
         super().__init__(model, scales, spec, settings, seed)
         self.refit_period = settings.refit_period
-        self.draw = tf.Variable(draw_seed, trainable=False)
+        self.draw = _seeds.variable(draw_seed)
         self.share = None
         if isinstance(model, ValuesWithLocalPrior):
             self.share = PriorShare(model, settings.concentration)
@@ -60,7 +60,10 @@ class LocalPosterior(FittedPosterior):
         return data.waiting >= period
 
     def _redraw(self) -> None:
-        self.draw.assign(self.seeds())
+        self.draw.assign(tf.cast(self.seeds(), tf.int64))
+
+    def _draw_seed(self) -> tf.Tensor:
+        return _seeds.as_pair(self.draw)
 
     def _count(self, data: View) -> tf.Tensor:
         """Counts the new transitions. Says whether the inputs were rescaled, and all recounted."""
@@ -111,7 +114,7 @@ class LocalPosterior(FittedPosterior):
         return self.share.model.draw(self._directions_seed(), factor)
 
     def _directions_seed(self) -> Any:
-        return _seeds.fold_in(self.draw, 2)
+        return _seeds.fold_in(self._draw_seed(), 2)
 
     def _set_prior_value(self, value: tf.Tensor) -> None:
         if self.share is not None:

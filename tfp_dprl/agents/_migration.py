@@ -13,9 +13,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.checkpoint.checkpoint import list_objects
 
-from tfp_dprl.agents import _migration_smc
+from tfp_dprl.agents._old_values import OldMlps, OldParticles
 from tfp_dprl.agents._retired import users_level
 from tfp_dprl.networks import Mlp, Template
+from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl import inputs
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.frames import _PADDING, FIRST, LAST, Frames, FrameStream, NearbyFrameStream
 from tfp_dprl.rl.local_prior import ValuesWithLocalPrior
@@ -23,7 +25,7 @@ from tfp_dprl.rl.value_mlp import ValueMlp
 from tfp_dprl.rl.values import Member
 
 # Defaults of 0.1.0 that decided its values, and that its checkpoints do not hold.
-_HIDDEN_SIZES, _GAIN, _GAP, _GAP_IN_MAZES = (50, 50), 3.0, 0.7, 0.9
+_GAIN, _GAP, _GAP_IN_MAZES = 3.0, 0.7, 0.9
 
 _REFIT_TRANSITIONS = 2000  # The next update trains as if so many were new: seconds, at most.
 _BELIEVED = 3.0  # Sightings after which `ReturnScale` believes a size.
@@ -66,7 +68,7 @@ class _Saved:
     def copy_to(self, target: Any) -> None:
         """Fills an object whose layout has not changed."""
         if isinstance(target, tf.Variable):
-            target.assign(self._tensors()[0])
+            target.assign(tf.cast(self._tensors()[0], target.dtype))
         elif isinstance(target, tf.lookup.experimental.MutableHashTable):
             target.remove(target.export()[0])
             target.insert(*self._tensors())
@@ -159,17 +161,18 @@ def _old_networks(policy: Any, settings: Any, old: _Saved) -> Any:
         f"Build the agent with num_members={count}",
     )
     _require(
-        len(q["features/_reach"]) == policy.model.input_scale.size,
+        len(q["features/_reach"]) == inputs.vector_size(policy.model.actions.input_spec),
         "its observations have another size",
         "Build the agent with the specs that it had",
     )
-    if not hasattr(settings, "prior_linear_std"):
+    kind = OldParticles if hasattr(settings, "prior_linear_std") else OldMlps
+    if kind is OldMlps and policy.model.torso is None:
         saved = old.arrays("_descent/_parameters") if "_descent" in old else []
         return _Networks(policy, settings, old, [x.shape[1:] for x in saved] or None)
     own = [shape[1] for shape in network.shapes[:-2] if len(shape) == 2]
     candidates = [
-        _migration_smc.OldValues(policy, settings, old, sizes, *_gain_and_gap(settings, q))
-        for sizes in (own, _migration_smc.HIDDEN_SIZES)
+        kind(policy, settings, old, sizes, *_gain_and_gap(settings, q))
+        for sizes in (own, kind.HIDDEN_SIZES)
     ]
     fitting = [candidate for candidate in candidates if candidate.length == length]
     _require_network(fitting, length)
@@ -222,11 +225,11 @@ class _Networks:
         """From the old network's tensors, each `[members, *shape]`."""
         if not self._is_built_in:
             return old
-        network, inputs = self._model.network, self._model.input_scale
+        network, scale = self._model.network, self._model.input_scale
         weights, bias, *later = (tensor.astype(np.float64) for tensor in old)
         weights = weights * self._gain / self._q["features/_reach"][:, None]
-        shift = inputs.centre.numpy().astype(np.float64) - self._q["features/_offset"]
-        old = [weights * inputs.scale.numpy()[:, None], bias + shift @ weights, *later]
+        shift = scale.centre.numpy().astype(np.float64) - self._q["features/_offset"]
+        old = [weights * scale.scale.numpy()[:, None], bias + shift @ weights, *later]
         fresh = network.unflatten(network.initial_parameters(1, seed=0))
         new = [np.repeat(tensor.numpy(), len(bias), 0) for tensor in fresh]
         if isinstance(network, ValueMlp):
@@ -247,7 +250,7 @@ class _Networks:
         return list(Mlp(self._model.input_scale.size, hidden, network.num_outputs).shapes)
 
     def _likely_shapes(self) -> list[Any]:
-        default = Mlp(self._model.input_scale.size, _HIDDEN_SIZES, self._model.actions.count)
+        default = Mlp(self._model.input_scale.size, OldMlps.HIDDEN_SIZES, self._model.actions.count)
         return [self._plain_shapes(), list(default.shapes)]
 
     def _holds(self, shapes: Sequence[tuple[int, ...]]) -> bool:
@@ -270,7 +273,7 @@ def _restore_agent(agent: Any, old: _Saved) -> None:
     networks = _old_networks(agent.policy, agent.settings, old)
     tail = Frames(*_old_tail(agent, old))
 
-    old.at("_store").copy_to(agent.store)
+    _restore_store(agent, old.at("_store"))
     unfinished = _restore_stream(agent, tail)
     sample = _restore_pending(agent, np.concatenate([old["_new_rows/variable"], unfinished]))
     _restore_input_scale(agent, old, sample)
@@ -282,7 +285,7 @@ def _restore_agent(agent: Any, old: _Saved) -> None:
         _restore_descent(agent.posterior.descent, networks, old)
     else:
         networks.serve_from(agent.collect_policy)
-        _restore_particles(agent.posterior)
+        _restore_from_members(agent.posterior)
     old.at("_seeds").copy_to(agent.posterior.seeds)
     if "_mask_seed" in old:
         old.at("_mask_seed").copy_to(agent.posterior.mask_seed)
@@ -310,20 +313,37 @@ def _check_kind_and_store(agent: Any, old: _Saved) -> None:
         "its observations have another shape or dtype",
         "Build the agent with the specs that it had",
     )
-    written, allocated = old["_store/_num_written"], old["_store/_allocated"]
-    # A window that has wrapped round is in order only at its own size.
-    has_wrapped, capacity = written > allocated, agent.store.capacity
+    rows, capacity = min(old["_store/_num_written"], old["_store/_allocated"]), agent.store.capacity
     _require(
-        capacity == allocated if has_wrapped else capacity >= written,
-        f"its {min(written, allocated):,} rows do not suit a capacity of {capacity:,}",
-        f"Build the agent with capacity={allocated}",
+        rows <= capacity,
+        f"its {rows:,} rows do not suit a capacity of {capacity:,}",
+        f"Build the agent with capacity={rows}",
     )
-    was_window = written > 0 and not len(old["_store/_row_of_key"])
-    _require(
-        not written or was_window == agent.store._sliding_window,
-        "its store is of the other kind",
-        f"Build the agent with sliding_window={bool(was_window)}",
-    )
+
+
+def _restore_store(agent: Any, old: _Saved) -> None:
+    store, spec = agent.store, agent.time_step_spec.observation
+    kept, written, allocated = store.observations, int(old["_num_written"]), int(old["_allocated"])
+    old.copy_to(store)
+    store._num_rows.assign(rows := min(written, allocated))
+    store._oldest.assign(written % allocated if written > allocated else 0)
+    if not kept.pools:
+        old.at("_one_hot").copy_to(kept.is_one_hot)
+        old.at("_positions").copy_to(kept.positions)
+        old.at("_leaves").copy_to(kept.leaves)
+        return
+    sides: list[Any]
+    if old["_one_hot"]:
+        sides = [OneHot(column["variable"]) for column in old.each("_positions")]
+    else:
+        sides = [[column["variable"] for column in old.each(f"_leaves/{i}")] for i in range(2)]
+        sides = [tf.nest.pack_sequence_as(spec, side) for side in sides]
+    kept.grow(tf.constant(allocated))
+    for start in range(0, rows, block := agent.posterior._block_rows):
+        ids = np.arange(start, min(start + block, rows), dtype=np.int32)
+        parts = tf.nest.map_structure(lambda x, ids=ids: tf.constant(x[ids]), sides)
+        kept.reserve(tf.size(ids))
+        kept.write(tf.constant(ids), [tr.dense(part, spec) for part in parts], None)
 
 
 def _old_tail(agent: Any, old: _Saved) -> list[Any]:
@@ -393,9 +413,9 @@ def _restore_input_scale(agent: Any, old: _Saved, rows: np.ndarray) -> None:
         batch = agent.store.read(tf.constant(rows))
         seen, later = map(model.actions.network_input, (batch.observation, batch.next_observation))
         if normalize:
-            model.input_scale.fit(seen, later)
+            model.rescale(seen, later)
         model.input_scale.measure(seen)
-    elif normalize:
+    elif normalize and model.torso is None:
         width = old["_q/features/_high"] - old["_q/features/_low"]
         model.input_scale.centre.assign(old["_q/features/_offset"])
         model.input_scale.scale.assign(np.where(width > 0, width, old["_q/features/_reach"]))
@@ -440,7 +460,8 @@ def _restore_members(policy: Any, networks: Any, old: _Saved, stored: Any = None
     if isinstance(networks, _Networks):
         policy.members.assign(networks.members(old["_members"]))
     else:
-        policy.log_weights.assign(tf.zeros_like(policy.log_weights))
+        if policy.log_weights is not None:
+            policy.log_weights.assign(tf.zeros_like(policy.log_weights))
         networks.install(stored)
         networks.serve_from(policy)
 
@@ -472,10 +493,13 @@ def _restore_descent(descent: Any, networks: _Networks, old: _Saved) -> None:
             descent.optimizer.iterations.assign(saved[name])
 
 
-def _restore_particles(posterior: Any) -> None:
+def _restore_from_members(posterior: Any) -> None:
     members = posterior.model.parts(posterior.members)
-    posterior.carried.assign(tf.zeros_like(posterior.carried))
-    posterior.targets.assign(posterior.members[: posterior.targets.shape[0]])
+    if hasattr(posterior, "carried"):
+        posterior.carried.assign(tf.zeros_like(posterior.carried))
+        posterior.targets.assign(posterior.members[: posterior.targets.shape[0]])
+    for lagged, current in zip(posterior.descent.lagged_torso, posterior.model.shared, strict=True):
+        lagged.assign(current)
     posterior.descent.restart_at(members.trained[: posterior.descent.current[0].shape[0]])
     _restore_unit(posterior.descent, float(members.offset[0, 0]), float(members.unit[0, 0]))
 

@@ -186,7 +186,7 @@ class Particles(LocalPosterior):
     def _members(self, trained: tf.Tensor, drawn: tf.Tensor) -> tf.Tensor:
         drawn = tf.repeat(drawn, trained.shape[0], 0)
         if isinstance(self.model, ValuesWithRandomPrior):
-            drawn = self.model.with_deviations(drawn, _seeds.fold_in(self.draw, 3))
+            drawn = self.model.with_deviations(drawn, _seeds.fold_in(self._draw_seed(), 3))
         return self.descent.as_members(trained, drawn)
 
     def _as_targets(self, members: tf.Tensor) -> tf.Tensor:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfp_dprl import _seeds
 from tfp_dprl.agents._descent import TargetRule, TdDescent
 from tfp_dprl.agents._settings import Settings
+from tfp_dprl.rl import inputs
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._loops import when
 from tfp_dprl.rl.data import Data, View
@@ -47,9 +48,8 @@ class Posterior(tf.Module, abc.ABC):
         self.fits = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.diagnostics = {"return_scale": tf.Variable(scales.return_scale(), trainable=False)}
         self._spec = lambda: spec  # Behind a function, so that checkpoints do not track the nest.
-        self._block_rows = min(
-            _MAX_BLOCK_ROWS, max(_MAX_BLOCK_ENTRIES // model.input_scale.size, 64)
-        )
+        entries = inputs.vector_size(model.actions.input_spec)
+        self._block_rows = min(_MAX_BLOCK_ROWS, max(_MAX_BLOCK_ENTRIES // entries, 64))
 
     def is_due(self, data: Data) -> tf.Tensor:
         """Whether to call `update` now."""
@@ -116,7 +116,7 @@ class FittedPosterior(Posterior):
             self.model.actions.network_input, (sample.observation, sample.next_observation)
         )
         if self._settings.normalize:
-            self.model.input_scale.fit(seen, later)
+            self.model.rescale(seen, later)
         self.model.input_scale.measure(seen)
         if self._settings.action_gap is None:
             stride = self.model.input_scale.stride(seen, later)

@@ -19,6 +19,9 @@ _DQN_ONLY = {
     "emit_log_probability": "drop it, since the policies emit no info",
 }
 
+# Without a torso and with one, through which a step costs ten times as much or more.
+_STEPS = {"steps_per_transition": (1.0, 0.25), "min_steps": (48, 16)}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings(RetiredSettings):
@@ -29,6 +32,8 @@ class Settings(RetiredSettings):
       normalize: Scale inputs, rewards and the network's outputs by what has been seen, and give
         the built-in network of DP-DQN and SMC-DQN a normalised first layer and a separate output
         for a state's value.
+      convolutional: Give images a small convolutional torso, unless `torso` or `q_network` is
+        given. Otherwise they are flattened.
       clip_targets: Keep bootstrapped values within the range that the rewards seen and the
         prior allow. True values lie in it, and it stops errors from feeding on themselves.
       lookahead: The most rewards in a target, unless `n_step_update` or `replay_size` is given.
@@ -39,7 +44,8 @@ class Settings(RetiredSettings):
       redraw_period: Where episodes do not end, draw again every so many steps.
       learning_rate: Of the default optimizer.
       batch_size: Stored transitions in a gradient step.
-      steps_per_transition: Gradient steps for each new transition.
+      steps_per_transition: Gradient steps for each new transition. By default 1, or with a torso
+        0.25.
       target_period: Steps between moves of the target network.
       target_rate: The share of the way that it moves. Below 1, the current network chooses the
         next action and the target network values it (double Q-learning).
@@ -47,20 +53,21 @@ class Settings(RetiredSettings):
 
     num_members: int = 10
     normalize: bool = True
+    convolutional: bool = True
     clip_targets: bool = True
     lookahead: int = 5
     action_gap: float | None = None
     redraw_period: int = 200
     learning_rate: float = 1e-3
     batch_size: int = 128
-    steps_per_transition: float = 1.0
+    steps_per_transition: float | None = None
     target_period: int = 4
     target_rate: float = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("num_members", self.num_members, high=100_000)
-        for name in ("normalize", "clip_targets"):
+        for name in ("normalize", "convolutional", "clip_targets"):
             check_choice(name, getattr(self, name), (True, False))
         check_count("lookahead", self.lookahead, high=100)
         if self.action_gap is not None:
@@ -69,7 +76,8 @@ class Settings(RetiredSettings):
             check_count(name, getattr(self, name))
         check_number("learning_rate", self.learning_rate, positive=True)
         check_count("batch_size", self.batch_size, high=65_536)
-        check_number("steps_per_transition", self.steps_per_transition, positive=True)
+        if self.steps_per_transition is not None:
+            check_number("steps_per_transition", self.steps_per_transition, positive=True)
         check_number("target_rate", self.target_rate, positive=True, high=1)
 
 
@@ -85,14 +93,14 @@ class LocalPriorSettings(Settings):
         that a discovery is learnt at once, however much came before it.
       rare_share: The share that goes to transitions in proportion to their leverage while rewards
         are rare, so that the way to the unknown stays fitted.
-      min_steps: The fewest gradient steps in a fit.
+      min_steps: The fewest gradient steps in a fit. By default 48, or with a torso 16.
     """
 
     concentration: float = 10.0
     refit_period: int = 50
     new_share: float = 0.125
     rare_share: float = 0.5
-    min_steps: int = 48
+    min_steps: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,12 +108,19 @@ class LocalPriorSettings(Settings):
         check_count("refit_period", self.refit_period)
         for name in ("new_share", "rare_share"):
             check_number(name, getattr(self, name), low=0, high=0.5)
-        check_count("min_steps", self.min_steps, high=65_536)
+        if self.min_steps is not None:
+            check_count("min_steps", self.min_steps, high=65_536)
 
 
 def in_use(kind: Any) -> list[str]:
     """The names of a settings class's fields, but for retired ones."""
     return [field.name for field in dataclasses.fields(kind) if "retired" not in field.metadata]
+
+
+def with_steps(settings: Any, has_torso: bool) -> Any:
+    """Fills in the numbers of gradient steps that were left to their defaults."""
+    left = {name: x[has_torso] for name, x in _STEPS.items() if getattr(settings, name, 0) is None}
+    return dataclasses.replace(settings, **left)
 
 
 def resolve(kind: Any, settings: Any, overrides: dict[str, Any], owner: str) -> Any:

@@ -65,7 +65,7 @@ class TdDensity:
             likelihoods.own if settings.likelihood == "own" else likelihoods.mixture,
             reach=REACH if settings.noise_std is None else None,
         )
-        self.scales = self._network.scales(weight=math.sqrt(2), bias=model.input_scale.size**-0.5)
+        self.scales = self._network.scales(weight=math.sqrt(2), bias=model.num_inputs**-0.5)
         last = sum(map(math.prod, self._network.shapes[-2:]))
         self.scales[-last:] *= settings.prior_network_std
 

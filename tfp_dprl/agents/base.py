@@ -13,9 +13,9 @@ from tf_agents.trajectories import time_step as ts
 from tfp_dprl import _seeds
 from tfp_dprl.agents import _migration, _specs
 from tfp_dprl.agents._posterior import Posterior
-from tfp_dprl.agents._settings import Settings, resolve
+from tfp_dprl.agents._settings import Settings, resolve, with_steps
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
-from tfp_dprl.rl import inputs, targets
+from tfp_dprl.rl import images, inputs, targets
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._loops import when
 from tfp_dprl.rl.actions import DiscreteActions, Splitter
@@ -23,6 +23,7 @@ from tfp_dprl.rl.data import Data
 from tfp_dprl.rl.frames import Frames, FrameStream, NearbyFrameStream, sampled_transitions
 from tfp_dprl.rl.scales import Scales
 from tfp_dprl.rl.store import TransitionStore
+from tfp_dprl.rl.torsos import ConvTorso, UsersTorso
 from tfp_dprl.rl.values import ValueModel
 
 
@@ -43,6 +44,9 @@ class EnsembleAgent(tf_agent.TFAgent):
       q_network: A TF-Agents network or Keras 2 model to use as a template; see
         `networks.Template`. By default, an MLP over the flattened observation.
       hidden_sizes: Of that default MLP.
+      torso: A TF-Agents network or Keras 2 model that all members share. It is trained in place
+        by gradient descent, and `q_network` or the MLP sees its output, flattened. It gets the
+        observations unscaled. By default images get a small convolutional one.
       optimizer: A Keras 2 or `tf.compat.v1` optimizer. By default, Adam.
       gamma: The discount factor.
       n_step_update: The number of rewards in a target. By default it varies; see the settings.
@@ -73,6 +77,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         seed: _seeds.Seed | None = None,
         settings: Settings | None = None,
         hidden_sizes: Sequence[int] | None = None,
+        torso: Any = None,
         gamma: float = 0.99,
         n_step_update: int | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
@@ -105,9 +110,16 @@ class EnsembleAgent(tf_agent.TFAgent):
 
         spec = time_step_spec.observation
         actions = DiscreteActions(action_spec, spec, observation_and_action_constraint_splitter)
-        if hidden_sizes is None:
+        if torso is not None:
+            torso = UsersTorso(torso, actions.input_spec)
+        elif q_network is None and settings.convolutional and any(images.find(actions.input_spec)):
+            torso = ConvTorso(actions.input_spec, _seeds.fold_in(model_seed, 1))
+        self._settings = with_steps(settings, torso is not None)
+        if hidden_sizes is None and torso is None:
             hidden_sizes = [self._default_width(inputs.vector_size(actions.input_spec))] * 2
-        model = self._make_model(actions, q_network, hidden_sizes, model_seed)
+        elif hidden_sizes is None:
+            hidden_sizes = [self._default_width(torso.size)]
+        model = self._make_model(actions, q_network, hidden_sizes, torso, seed=model_seed)
         _specs.check_ensemble(settings.num_members, model.num_parameters)
         steps = n_step_update or (1 if replay_size else settings.lookahead)
         stream = (
@@ -167,13 +179,11 @@ class EnsembleAgent(tf_agent.TFAgent):
 
     @abc.abstractmethod
     def _default_width(self, num_inputs: int) -> int:
-        """Of the built-in network's two hidden layers."""
+        """Of the built-in network's hidden layers: two, or one after a torso."""
 
     @abc.abstractmethod
-    def _make_model(
-        self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], seed: tf.Tensor
-    ) -> ValueModel:
-        """How a member's parameters give values."""
+    def _make_model(self, *parts: Any, seed: tf.Tensor) -> ValueModel:
+        """How a member's parameters give values. `parts` are `ValueModel`'s first arguments."""
 
     @abc.abstractmethod
     def _make_posterior(self, model: Any, spec: Any, optimizer: Any, seed: tf.Tensor) -> Posterior:
@@ -184,7 +194,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         loss, extra, is_due, episodes = self._compiled_train(leaves)
         if self._replay_size is None:
             learn = functools.partial(self._compiled_learn, episodes)
-            when(is_due, lambda: self.store._in_cheapest_form(learn))
+            when(is_due, lambda: self.store.observations.in_cheapest_form(learn))
         extra |= self._diagnostics()
         self._write_summaries(loss, extra)
         return tf_agent.LossInfo(loss, extra)
@@ -230,7 +240,8 @@ class EnsembleAgent(tf_agent.TFAgent):
             when(tf.size(frames.reward) > 0, take_in_order)
         else:
             when(tf.reduce_any(weights > 0), lambda: self._take_sample(batch, weights))
-        with tf.control_dependencies([loss]):  # Refused experience is not a step.
+        # Refused experience is not a step.
+        with tf.control_dependencies([loss, self.data.seen.read_value()]):
             self.train_step_counter.assign_add(1)
         episodes = tf.reduce_sum(tf.cast(frames.ends_episode, tf.int32))
         is_due = (self.data.pending.length > 0) & self.posterior.is_due(self.data)

@@ -1,7 +1,6 @@
 """Bootstrapped DQN, with or without randomized prior functions: both papers' baseline."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -14,7 +13,6 @@ from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import check_number
 from tfp_dprl.rl._loops import repeat
-from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.data import View
 from tfp_dprl.rl.scales import Scales
 from tfp_dprl.rl.values import ValueModel
@@ -40,13 +38,18 @@ class BootDqnSettings(Settings):
         super().__post_init__()
         check_number("prior_scale", self.prior_scale, low=0)
         check_number("mask_probability", self.mask_probability, positive=True, high=1)
-        check_number("steps_per_transition", self.steps_per_transition, high=1000)
+        check_number("steps_per_transition", self.steps_per_transition or 0, high=1000)
 
     @classmethod
     def paper(cls) -> "BootDqnSettings":
         """bsuite's, with 10 members: both papers take this baseline from there."""
         return cls(
-            normalize=False, clip_targets=False, lookahead=1, action_gap=0.0, target_rate=1.0
+            normalize=False,
+            convolutional=False,
+            clip_targets=False,
+            lookahead=1,
+            action_gap=0.0,
+            target_rate=1.0,
         )
 
 
@@ -96,10 +99,10 @@ class Bootstrap(FittedPosterior):
             for part in (trained_seed, prior_seed)
         )
         if settings.normalize:  # A centred input may be 0, and no unit without a bias sees that.
-            spreads = model.network.scales(weight=0, bias=0.3 / model.input_scale.size**0.5)
+            spreads = model.network.scales(weight=0, bias=0.3 / model.num_inputs**0.5)
             biases = spreads * tf.random.stateless_normal([2, *trained.shape], self.seeds())
             trained, priors = trained + biases[0], priors + biases[1]
-        self.mask_seed = tf.Variable(mask_seed, trainable=False)
+        self.mask_seed = _seeds.variable(mask_seed)
         self.descent = self._make_descent(trained, optimizer)
         members = self.descent.members(priors[:, : model.num_drawn])
         self.members = tf.Variable(members, trainable=False)
@@ -146,7 +149,7 @@ class Bootstrap(FittedPosterior):
         if settings.mask_probability == 1:
             return tf.ones([1, tr.batch_size(batch)])
         salts = tf.random.stateless_uniform(
-            [settings.num_members, 1], self.mask_seed, None, None, tf.int64
+            [settings.num_members, 1], _seeds.as_pair(self.mask_seed), None, None, tf.int64
         )
         keys = tr.fingerprint(
             batch._replace(
@@ -171,11 +174,8 @@ class BootDqnAgent(EnsembleAgent):
     def _default_width(self, num_inputs: int) -> int:
         return 50  # As in bsuite.
 
-    def _make_model(
-        self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], seed: tf.Tensor
-    ) -> ValueModel:
-        scale = self._settings.prior_scale
-        return _WithPriorNetwork(actions, q_network, hidden_sizes, prior_scale=scale)
+    def _make_model(self, *parts: Any, seed: tf.Tensor) -> ValueModel:
+        return _WithPriorNetwork(*parts, prior_scale=self._settings.prior_scale)
 
     def _make_posterior(self, model: Any, spec: Any, optimizer: Any, seed: tf.Tensor) -> Bootstrap:
         return Bootstrap(model, self.scales, spec, self._settings, optimizer, seed)

@@ -1,6 +1,6 @@
 """DP-DQN: Thompson sampling with a Dirichlet-process posterior over transitions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -14,7 +14,6 @@ from tfp_dprl.agents.dp_settings import DpDqnSettings
 from tfp_dprl.distributions import DirichletProcess
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._loops import repeat, when
-from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.base_measures import BaseMeasure
 from tfp_dprl.rl.data import View
 from tfp_dprl.rl.local_prior import DIRECTIONS, ValuesWithLocalPrior
@@ -61,16 +60,12 @@ class DpDqnAgent(EnsembleAgent):
         # Width makes values finer. With many inputs the first layer is most of a step's cost.
         return 128 if num_inputs <= 256 else 64
 
-    def _make_model(
-        self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], seed: tf.Tensor
-    ) -> ValueModel:
+    def _make_model(self, *parts: Any, seed: tf.Tensor) -> ValueModel:
         settings = self._settings
         if settings.loss == "literal" or not settings.concentration:
-            return ValueModel(actions, q_network, hidden_sizes, plain=not settings.normalize)
+            return ValueModel(*parts, plain=not settings.normalize)
         return ValuesWithLocalPrior(
-            actions,
-            q_network,
-            hidden_sizes,
+            *parts,
             plain=not settings.normalize,
             num_directions=DIRECTIONS if settings.random_weights else _FIXED_DIRECTIONS,
             confined=self._base_measure() is not None,
@@ -132,7 +127,7 @@ class DpDraws(LocalPosterior):
 
     def _measure(self, rows: Rows, prior_factor: tf.Tensor | float) -> Measure:
         """The current draw's weights on `rows`, and its prior atoms (Eq. 15)."""
-        settings, (weights_seed, atoms_seed) = self._settings, _seeds.split(self.draw)
+        settings, (weights_seed, atoms_seed) = self._settings, _seeds.split(self._draw_seed())
         count = settings.truncation or _ATOMS
         # Weights do not depend on atoms, so the process can be over row numbers, with -1 for
         # "an atom from the base measure", and no stored transition has to be read.

@@ -49,6 +49,7 @@ class DpDqnSettings(LocalPriorSettings, RetiredDpSettings):
         """
         return cls(
             normalize=False,
+            convolutional=False,
             clip_targets=False,
             lookahead=1,
             action_gap=0.0,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +12,6 @@ from tfp_dprl.agents._particles import Particles
 from tfp_dprl.agents._retired import users_level
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
-from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.local_prior import ValuesWithRandomPrior
 from tfp_dprl.rl.values import ValueModel
 
@@ -68,16 +67,19 @@ class SmcDqnAgent(EnsembleAgent):
     def _default_width(self, num_inputs: int) -> int:
         return 64  # Every particle pays for it.
 
-    def _make_model(
-        self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], seed: tf.Tensor
-    ) -> ValueModel:
-        settings, arguments = self._settings, (actions, q_network, hidden_sizes)
+    def _make_model(self, *parts: Any, seed: tf.Tensor) -> ValueModel:
+        settings = self._settings
         if not settings.concentration or not settings.prior_linear_std:
-            return ValueModel(*arguments, plain=not settings.normalize)
-        return ValuesWithRandomPrior(*arguments, plain=not settings.normalize, seed=seed)
+            return ValueModel(*parts, plain=not settings.normalize)
+        return ValuesWithRandomPrior(*parts, plain=not settings.normalize, seed=seed)
 
     def _make_posterior(self, model: Any, spec: Any, optimizer: Any, seed: tf.Tensor) -> Particles:
         settings = self._settings
+        if model.shared and not settings.guided:
+            raise ValueError(
+                "With guided=False nothing would train the torso. Freeze it, or for the built-in "
+                "one set convolutional=False."
+            )
         if optimizer is not None and not settings.guided:
             message = "With guided=False, SmcDqnAgent only samples, and ignores optimizer."
             warnings.warn(message, stacklevel=users_level())

@@ -97,6 +97,7 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
         """
         return cls(
             normalize=False,
+            convolutional=False,
             clip_targets=False,
             lookahead=1,
             action_gap=0.0,

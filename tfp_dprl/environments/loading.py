@@ -15,6 +15,7 @@ from tfp_dprl.environments import gym_adapter, names
 from tfp_dprl.environments.bsuite_adapter import BsuiteEnvironment
 from tfp_dprl.environments.cartpole_swingup import CartpoleSwingup
 from tfp_dprl.environments.deep_sea import DeepSea
+from tfp_dprl.environments.frame_stack import stack_frames
 from tfp_dprl.environments.mountain_car import MountainCar
 from tfp_dprl.environments.port import Port
 
@@ -28,7 +29,12 @@ _MAX_BATCH_SIZE = 65536
 
 
 def load(
-    name: str, *, seed: _seeds.Seed | None = 0, batch_size: int = 1, reference: bool = False
+    name: str,
+    *,
+    seed: _seeds.Seed | None = 0,
+    batch_size: int = 1,
+    reference: bool = False,
+    frame_stack: int = 1,
 ) -> tf_environment.TFEnvironment:
     """Returns a batched `TFEnvironment`.
 
@@ -44,6 +50,8 @@ def load(
       batch_size: the number of copies, at most 65,536. They share the action map and
         differ in their noise.
       reference: run bsuite's own code even where there is a port.
+      frame_stack: show this many observations at once, as `stack_frames` does. Above 1, it runs
+        bsuite's own code too.
     """
     if not isinstance(batch_size, int) or not 1 <= batch_size <= _MAX_BATCH_SIZE:
         raise ValueError(
@@ -51,22 +59,24 @@ def load(
         )
     number = _as_number(seed)
     task = names.parse(name, number)
-    if task.family in PORTS and not reference:
+    if task.family in PORTS and not reference and frame_stack == 1:
         return PORTS[task.family](**task.arguments, batch_size=batch_size)
-    copies = [_build(task, number, index) for index in range(batch_size)]
+    copies = [stack_frames(_build(task, number, index), frame_stack) for index in range(batch_size)]
     return tf_py_environment.TFPyEnvironment(
         batched_py_environment.BatchedPyEnvironment(copies, multithreading=False)
     )
 
 
-def load_py(name: str, *, seed: _seeds.Seed | None = 0) -> py_environment.PyEnvironment:
+def load_py(
+    name: str, *, seed: _seeds.Seed | None = 0, frame_stack: int = 1
+) -> py_environment.PyEnvironment:
     """Returns one unbatched `PyEnvironment` that runs bsuite's or Gymnasium's own code.
 
-    `name` and `seed` are those of `load`. `get_state()` returns plain data from which
+    The arguments are those of `load`. `get_state()` returns plain data from which
     `set_state()` continues exactly. bsuite's environments also have `bsuite_info()`.
     """
     number = _as_number(seed)
-    return _build(names.parse(name, number), number, 0)
+    return stack_frames(_build(names.parse(name, number), number, 0), frame_stack)
 
 
 def _build(task: names.Task, seed: int, index: int) -> py_environment.PyEnvironment:

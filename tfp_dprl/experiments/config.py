@@ -8,7 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfp_dprl.environments import names
+from tfp_dprl.environments.frame_stack import MAX_FRAMES
 from tfp_dprl.experiments import agent_table, deep_sea
+from tfp_dprl.rl._checks import check_count
+
+OF_ROOM = ("capacity", "sliding_window")  # The settings that may change when a run is resumed.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +29,7 @@ class RunConfig:
       settings: Values for fields of the agent's settings, or plain arguments of its constructor.
       reference_env: Run bsuite's own code even where there is an in-graph port.
       steps: The most environment steps to play. The run stops there, in mid-episode if need be.
+      frame_stack: Show the agent this many observations at once; see `environments.stack_frames`.
     """
 
     agent: str
@@ -37,6 +42,7 @@ class RunConfig:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     reference_env: bool = False
     steps: int | None = None
+    frame_stack: int = 1
 
     def __post_init__(self) -> None:
         if type(self.seed) is not int or not 0 <= self.seed < 2**32:
@@ -44,6 +50,7 @@ class RunConfig:
         for name, limit in [("episodes", self.episodes), ("steps", self.steps)]:
             if limit is not None and (type(limit) is not int or limit < 1):
                 raise ValueError(f"{name} must be a whole number from 1 up, got {limit!r}.")
+        check_count("frame_stack", self.frame_stack, high=MAX_FRAMES)
         values = agent_table.accepted(self.agent, self.preset, self.settings)
         object.__setattr__(self, "settings", {key: values[key] for key in sorted(self.settings)})
         task = names.parse(self.environment, self.seed)
@@ -68,6 +75,7 @@ def describe(config: RunConfig) -> dict[str, Any]:
         "preset": config.preset,
         "set": config.settings,
         "reference_env": config.reference_env,
+        "frame_stack": config.frame_stack,
         "settings": agent_table.resolve(config.agent, config.preset, config.settings),
         "environment_family": task.family,
         "environment_arguments": task.arguments,
@@ -77,10 +85,19 @@ def describe(config: RunConfig) -> dict[str, Any]:
 
 
 def differences(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> list[str]:
-    """Why two descriptions are not the same run. Their lengths may differ."""
+    """Why two descriptions are not the same run. Their lengths and their room may differ."""
+
+    def identity(run: Mapping[str, Any]) -> dict[str, Any]:
+        chosen = {key: value for key, value in run["set"].items() if key not in OF_ROOM}
+        same = {
+            key: run[key] for key in ("agent", "environment", "seed", "preset", "reference_env")
+        }
+        return same | {"set": chosen, "frame_stack": run.get("frame_stack", 1)}
+
+    wanted, stored = identity(wanted), identity(stored)
     return [
         f"{key} {json.dumps(stored[key])}, not {json.dumps(wanted[key])}"
-        for key in ("agent", "environment", "seed", "preset", "set", "reference_env")
+        for key in wanted
         if wanted[key] != stored[key]
     ]
 
@@ -92,7 +109,9 @@ def agent_label(description: Mapping[str, Any]) -> str:
 
 
 def environment_label(description: Mapping[str, Any]) -> str:
-    return description["environment"] + (" reference" if description["reference_env"] else "")
+    frames = description.get("frame_stack", 1)  # The folders of 0.1.0 have none.
+    changes = " reference" * description["reference_env"] + f" frame_stack={frames}" * (frames > 1)
+    return description["environment"] + changes
 
 
 def title(description: Mapping[str, Any]) -> str:

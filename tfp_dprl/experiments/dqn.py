@@ -15,7 +15,9 @@ from tf_agents.utils import common
 
 from tfp_dprl import _seeds
 from tfp_dprl.experiments.collecting import frame_bytes
+from tfp_dprl.rl import history
 from tfp_dprl.rl._checks import check_count, check_number, require
+from tfp_dprl.rl.transitions import flat_rows
 
 _MAX_REPLAY_BYTES = 4 * 2**30
 _MAX_WEIGHTS = 10**8
@@ -121,6 +123,15 @@ class DqnAgent(tf.Module):
         # Tracing makes the optimizer's variables, which a checkpoint has to find in place.
         self._compiled.get_concrete_function()
 
+    @property
+    def train_step_counter(self) -> tf.Variable:
+        """Rises whenever `train` takes a chunk."""
+        return self._frames_seen
+
+    @property
+    def collect_data_spec(self) -> Any:
+        return self._agent.collect_data_spec
+
     def train(self, chunk: Any) -> None:
         steps, total_loss = self._compiled(chunk)
         if self._summaries and steps:
@@ -201,9 +212,9 @@ def _q_network(observation_spec: Any, sizes: list[int], seed: tf.Tensor) -> sequ
     specs = tf.nest.flatten(observation_spec)
 
     def encode(leaf: tf.Tensor, spec: Any) -> tf.Tensor:
-        if spec.dtype.is_integer and spec.shape.rank == 0:
+        if spec.dtype.is_integer and spec.shape.rank == (history.num_frames(spec) > 0):
             low, high = int(spec.minimum), int(spec.maximum)
-            return tf.one_hot(tf.cast(leaf, tf.int64) - low, high - low + 1)
+            return flat_rows(tf.one_hot(tf.cast(leaf, tf.int64) - low, high - low + 1))
         flat = tf.reshape(tf.cast(leaf, tf.float32), [-1, spec.shape.num_elements()])
         return flat / 255 if spec.dtype == tf.uint8 else flat
 

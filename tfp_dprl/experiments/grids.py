@@ -25,6 +25,7 @@ def grid(
     preset: str | None = None,
     reference_env: bool = False,
     steps: int | None = None,
+    frame_stack: int = 1,
 ) -> list[RunConfig]:
     """Every combination, at most 100,000, with the seed changing slowest.
 
@@ -33,7 +34,7 @@ def grid(
       environments: Names of environments. "deep_sea/0-4" and "deep_sea/all" stand for several.
       seeds: Integers.
       settings: The values to try for each setting. An agent that lacks one runs without it.
-      episodes: As in `RunConfig`, like `steps`, `preset` and `reference_env`.
+      episodes: As in `RunConfig`, like `steps`, `preset`, `reference_env` and `frame_stack`.
       until_solved: Applies to the Deep Sea runs among them.
     """
     settings = settings or {}
@@ -75,6 +76,7 @@ def grid(
             settings=dict(zip(option, values, strict=True)),
             reference_env=reference_env,
             steps=steps,
+            frame_stack=frame_stack,
         )
         for seed in seeds
         for name, family in families.items()

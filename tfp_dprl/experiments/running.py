@@ -25,9 +25,10 @@ from tfp_dprl.experiments import (
     folders,
     interrupts,
 )
-from tfp_dprl.experiments.config import RunConfig, describe
+from tfp_dprl.experiments.config import OF_ROOM, RunConfig, describe
 from tfp_dprl.experiments.episode_log import EpisodeLog
 from tfp_dprl.experiments.training import Training
+from tfp_dprl.rl import store
 
 RECENT_EPISODES = 100
 _LIMITS = ("episodes", "steps")
@@ -59,8 +60,8 @@ def run(
       config: What to run.
       out: A folder that is missing or empty, unless `resume`.
       resume: Continue the run in `out` exactly, or start it if there is none. `config` must be
-        that run's, but for `episodes`, `steps` and `until_solved`. With neither `episodes` nor
-        `steps`, it keeps its own length.
+        that run's, but for `episodes`, `steps`, `until_solved` and the settings `capacity` and
+        `sliding_window`. With neither `episodes` nor `steps`, it keeps its own length.
       tensorboard: Write summaries to `out/tensorboard`.
       checkpoint_seconds: The time between checkpoints.
       progress: Show a progress bar on standard error.
@@ -115,7 +116,9 @@ def continued(config: RunConfig, wanted: dict[str, Any], stored: dict[str, Any])
     kept = stored["settings"]
     if predates_its_agent(stored):
         kept = {key: value for key, value in kept.items() if key in _OF_STORED_STATE}
-    settings = {key: kept.get(key, value) for key, value in wanted["settings"].items()}
+    room = {key: x for key, x in (stored["set"] | wanted["set"]).items() if key in OF_ROOM}
+    settings = {key: kept.get(key, value) for key, value in wanted["settings"].items()} | room
+    wanted = wanted | {"set": dict(sorted((wanted["set"] | room).items()))}
     if config.episodes is None and config.steps is None:
         # The folders of 0.1.0 have no "steps".
         limits = {unit: stored.get(unit) for unit in _LIMITS}
@@ -163,7 +166,7 @@ class _Session:
         ) as bar:
             while not self._is_complete() and not stop.is_set():
                 before = self._played()
-                if row := self._training.advance(budget - before["steps"] if budget else None):
+                if row := self._advance(budget - before["steps"] if budget else None):
                     self._record(row)
                     bar.set_postfix_str(f"return {row['return']:.3g}", refresh=False)
                 bar.update(self._played()[unit] - before[unit])
@@ -182,6 +185,26 @@ class _Session:
         summary = self._summary(status) | more
         files.write_json(self._folder / folders.SUMMARY, summary)
         return summary
+
+    def _advance(self, limit: int | None) -> dict[str, Any] | None:
+        """Out of room, it saves the run and says how to go on."""
+        try:
+            return self._training.advance(limit)
+        except tf.errors.OpError as error:
+            is_full = store.FULL.partition("{}")[0] in error.message
+            lacks_memory = isinstance(error, tf.errors.ResourceExhaustedError)
+            if not (is_full or lacks_memory) or not hasattr(self._training.agent, "store"):
+                raise
+            if self._training.refused:  # Otherwise it failed in mid-update.
+                self._save()
+            rows = int(self._training.agent.store.size)
+            cause = "The transition store is full" if is_full else "Memory ran out"
+            larger = "a larger --set capacity=N, or " * is_full
+            raise ValueError(
+                f"{cause} at {rows:,} distinct transitions. The run is saved up to episode "
+                f"{self._saved_at or 0:,}. To go on, add --resume and {larger}--set "
+                f"sliding_window=true --set capacity={max(rows, 1)} to forget the oldest."
+            ) from error
 
     def _record(self, row: dict[str, Any]) -> None:
         self._rows.append(row)

@@ -18,7 +18,7 @@ class Template(Network):
 
     Only the architecture is used: the model's own variables are never trained, and
     weight matrices start from fresh seeded values. Frozen layers keep their weights.
-    The model runs with `training=False`.
+    The model runs with `training=False`. If it cannot take integers, it gets them as float32.
 
     Args:
       model: A Keras 2 layer or model, or a TF-Agents `Network`, with one output of
@@ -26,45 +26,28 @@ class Template(Network):
       input_spec: The `tf.TensorSpec` of one input, or a nest of them.
 
     Raises:
-      ValueError: If the model is recurrent, uses batch normalisation, or keeps its
+      ValueError: If the model is recurrent, trains a batch normalisation, or keeps its
         variables where they cannot be substituted.
     """
 
     def __init__(self, model: Any, input_spec: Any) -> None:
-        _check_keras_2(model)
-        self._model = model
-        self._is_tf_agents = hasattr(model, "state_spec") and hasattr(model, "create_variables")
-        _check_stateless(model)
-        # This call builds it. TF-Agents' create_variables fails on uint8 specs under NumPy 2.
-        probe = tf.nest.map_structure(_probe, input_spec)
-        outputs = self._run(probe)
-        if not tf.is_tensor(outputs) or outputs.shape.rank != 2:
+        self._function = function = KerasFunction(model, input_spec)
+        if function.output_shape.rank != 1:
             raise ValueError(
                 "The network must return one tensor of shape [batch, outputs], got "
-                f"{tf.nest.map_structure(lambda x: getattr(x, 'shape', x), outputs)}."
+                f"{['batch', *function.output_shape]}."
             )
-        self._variables = list(model.trainable_variables)
-        if not self._variables:
+        if not function.variables:
             raise ValueError("The network has no trainable variables; unfreeze a layer.")
-        # As constants they travel with any graph, so an export need not track the model.
-        self._frozen = {id(v): v.numpy() for v in model.non_trainable_variables}
-        self._slots = [
-            (layer, name, value)
-            for layer in (model, *model.submodules)
-            for name, value in vars(layer).items()
-            if isinstance(value, tf.Variable)
-        ]
-        super().__init__([v.shape.as_list() for v in self._variables], outputs.shape[-1])
+        super().__init__([v.shape.as_list() for v in function.variables], function.output_shape[0])
         self.center = np.concatenate(
-            [np.ravel(v.numpy() * (v.shape.rank < 2)) for v in self._variables], dtype=np.float32
+            [np.ravel(v.numpy() * (v.shape.rank < 2)) for v in function.variables], dtype=np.float32
         )
-        self._check_substitution(probe)
 
     def __call__(self, parameters: tf.Tensor, inputs: Any, *, shared: bool = True) -> tf.Tensor:
         def member(arguments: tuple[Sequence[tf.Tensor], Any]) -> tf.Tensor:
             tensors, own_inputs = arguments
-            with self._substituted(tensors):
-                return tf.cast(self._run(inputs if shared else own_inputs), tf.float32)
+            return self._function(tensors, inputs if shared else own_inputs)
 
         arguments = (self.unflatten(parameters), () if shared else inputs)
         if arguments[0][0].shape[0] == 1:
@@ -74,34 +57,87 @@ class Template(Network):
         result = tf.TensorSpec([batch, self.num_outputs])
         return tf.map_fn(member, arguments, fn_output_signature=result)
 
+
+class KerasFunction:
+    """Runs `model` with any tensors in place of its trainable variables; see `Template`.
+
+    Attributes:
+      variables: Those variables.
+      output_shape: Without the batch.
+    """
+
+    def __init__(self, model: Any, input_spec: Any) -> None:
+        _check_keras_2(model)
+        self._model = model
+        self._is_tf_agents = hasattr(model, "state_spec") and hasattr(model, "create_variables")
+        _check_stateless(model)
+        probe = tf.nest.map_structure(_probe, input_spec)
+        outputs = self._build(probe, input_spec)
+        if not tf.is_tensor(outputs) or outputs.shape[:1] != [2]:
+            raise ValueError(
+                "The network must return one tensor of shape [batch, outputs], got "
+                f"{tf.nest.map_structure(lambda x: getattr(x, 'shape', x), outputs)}."
+            )
+        self.variables, self.output_shape = list(model.trainable_variables), outputs.shape[1:]
+        # As constants they travel with any graph, so an export need not track the model.
+        self._frozen = {id(v): v.numpy() for v in model.non_trainable_variables}
+        self._slots = [
+            (layer, name, value)
+            for layer in (model, *model.submodules)
+            for name, value in vars(layer).items()
+            if isinstance(value, tf.Variable)
+        ]
+        self._check_substitution(probe)
+
+    def __call__(self, tensors: Sequence[Any], inputs: Any) -> tf.Tensor:
+        with self._substituted(tensors):
+            return tf.cast(self._run(inputs), tf.float32)
+
+    def _build(self, probe: Any, spec: Any) -> Any:
+        """Makes a first call. TF-Agents' create_variables fails on uint8 specs under NumPy 2."""
+        # Nothing but a call tells whether a network wants its integers, as an embedding does.
+        for casts in (False, True):
+            self._casts = casts
+            try:
+                return self._run(probe)
+            except (tf.errors.OpError, TypeError, ValueError) as error:
+                cause = error
+        raise ValueError(f"The network fails on a batch of {spec}. Cause: {cause}") from cause
+
     def _run(self, inputs: Any) -> tf.Tensor:
-        outputs = self._model(inputs, training=False)
+        if self._casts:
+            inputs = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), inputs)
+        with _expecting_floats(self._model) if self._casts else contextlib.nullcontext():
+            outputs = self._model(inputs, training=False)
         return outputs[0] if self._is_tf_agents else outputs
 
     @contextlib.contextmanager
-    def _substituted(self, tensors: Sequence[tf.Tensor]) -> Iterator[None]:
-        values = self._frozen | dict(zip(map(id, self._variables), tensors, strict=True))
+    def _substituted(self, tensors: Sequence[Any]) -> Iterator[None]:
+        values = self._frozen | dict(zip(map(id, self.variables), tensors, strict=True))
         try:
             # Through `vars`, since Keras would stop tracking a variable that is assigned over.
             for layer, name, variable in self._slots:
                 if id(variable) in values:
-                    vars(layer)[name] = tf.cast(values[id(variable)], variable.dtype)
+                    value = tf.convert_to_tensor(values[id(variable)])
+                    vars(layer)[name] = tf.cast(value, variable.dtype)
             yield
         finally:
             for layer, name, variable in self._slots:
                 vars(layer)[name] = variable
 
     def _check_substitution(self, probe: Any) -> None:
-        noise = tf.random.stateless_normal([1, self.num_parameters], (0, 0))
-        parameters = self.center + self.scales(bias=0.1) * noise
-        substituted = self(parameters, probe)[0]
-        originals = [v.numpy() for v in self._variables]
+        originals = [v.numpy() for v in self.variables]
+        others = [
+            x + (0.1 * x.std() or 0.1) * tf.random.stateless_normal(x.shape, (0, i), dtype=x.dtype)
+            for i, x in enumerate(originals)
+        ]
+        substituted = self(others, probe)
         try:
-            for variable, tensor in zip(self._variables, self.unflatten(parameters), strict=True):
-                variable.assign(tf.cast(tensor[0], variable.dtype))
+            for variable, other in zip(self.variables, others, strict=True):
+                variable.assign(other)
             assigned = self._run(probe)
         finally:
-            for variable, original in zip(self._variables, originals, strict=True):
+            for variable, original in zip(self.variables, originals, strict=True):
                 variable.assign(original)
         if not np.allclose(substituted, assigned, rtol=1e-4, atol=1e-5):
             raise ValueError(
@@ -109,6 +145,20 @@ class Template(Network):
                 "they are assigned. Keep each variable as a direct attribute of a layer (not in "
                 "a list or a closure), and remove anything that is random when training=False."
             )
+
+
+@contextlib.contextmanager
+def _expecting_floats(model: Any) -> Iterator[None]:
+    """A TF-Agents network refuses any dtype but its spec's, even if its layers need another."""
+    key = "_input_tensor_spec"
+    networks = [(vars(x), vars(x)[key]) for x in (model, *model.submodules) if vars(x).get(key)]
+    try:
+        for attributes, spec in networks:
+            attributes[key] = tf.nest.map_structure(lambda s: tf.TensorSpec(s.shape), spec)
+        yield
+    finally:
+        for attributes, spec in networks:
+            attributes[key] = spec
 
 
 def _probe(spec: tf.TensorSpec) -> tf.Tensor:
@@ -131,14 +181,18 @@ def _check_keras_2(model: Any) -> None:
 
 
 def _check_stateless(model: Any) -> None:
-    kinds = {kind.__name__ for layer in (model, *model.submodules) for kind in type(layer).__mro__}
-    if "RNN" in kinds or tf.nest.flatten(getattr(model, "state_spec", ())):
+    def kinds(layers: Any) -> set[str]:
+        return {kind.__name__ for layer in layers for kind in type(layer).__mro__}
+
+    layers = (model, *model.submodules)
+    if "RNN" in kinds(layers) or tf.nest.flatten(getattr(model, "state_spec", ())):
         raise ValueError(
             "Recurrent networks are not supported: the posterior treats examples as exchangeable, "
             "so it cannot carry a state along them. Stack recent observations instead."
         )
-    if any(kind.startswith("BatchNormalization") for kind in kinds):
+    trained = kinds(layer for layer in layers if getattr(layer, "trainable", True))
+    if any(kind.startswith("BatchNormalization") for kind in trained):
         raise ValueError(
             "Batch normalisation is not supported: its moving statistics are not parameters, so "
-            "members cannot have their own. Use LayerNormalization instead."
+            "members cannot have their own. Freeze it, or use LayerNormalization instead."
         )

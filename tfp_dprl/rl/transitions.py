@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.rl.images import Image
 
 _SMALLEST_ONE_HOT = 16  # Below it positions save nothing, and would be a second graph to build.
 
@@ -45,7 +46,8 @@ def flat_rows(leaf: tf.Tensor) -> tf.Tensor:
 
 def may_be_one_hot(spec: Any) -> bool:
     """Whether observations of this spec are worth checking for being one-hot."""
-    return not tf.nest.is_nested(spec) and spec.shape.num_elements() >= _SMALLEST_ONE_HOT
+    is_plain = not tf.nest.is_nested(spec) and Image.of(spec) is None
+    return is_plain and spec.shape.num_elements() >= _SMALLEST_ONE_HOT
 
 
 def one_hot_position(observation: Any) -> tf.Tensor:

@@ -41,10 +41,7 @@ class ValueMlp(Network):
         switch, weights, bias, *later = self.unflatten(parameters)
         first = product(inputs, weights, shared=shared) + bias[:, None]
         if later:
-            is_on = switch[:, None] > 0
-            first -= tf.where(is_on, tf.reduce_mean(first, -1, keepdims=True), 0.0)
-            variance = tf.reduce_mean(tf.square(first), -1, keepdims=True) + _VARIANCE_FLOOR
-            first *= tf.where(is_on, tf.math.rsqrt(variance), 1.0)
+            first = normalised(first, switch[:, None] > 0)
         advantages, value = tf.split(_dense(first, later), [self.num_outputs, 1], -1)
         return advantages + (value - tf.reduce_mean(advantages, -1, keepdims=True))
 
@@ -59,6 +56,13 @@ class ValueMlp(Network):
         spreads[-2] *= _OUTPUT_GAIN
         noise = tf.random.stateless_normal([members, self.num_parameters], _seeds.as_pair(seed))
         return self.center + np.concatenate(spreads) * noise
+
+
+def normalised(layer: tf.Tensor, is_on: tf.Tensor | bool = True) -> tf.Tensor:
+    """With mean 0 and variance 1 along the last axis."""
+    layer -= tf.where(is_on, tf.reduce_mean(layer, -1, keepdims=True), 0.0)
+    variance = tf.reduce_mean(tf.square(layer), -1, keepdims=True) + _VARIANCE_FLOOR
+    return layer * tf.where(is_on, tf.math.rsqrt(variance), 1.0)
 
 
 def _dense(outputs: tf.Tensor, tensors: Sequence[tf.Tensor]) -> tf.Tensor:

@@ -11,6 +11,7 @@ from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.rl import inputs, targets
 from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.inputs import InputScale
+from tfp_dprl.rl.torsos import Torso
 from tfp_dprl.rl.value_mlp import PlainMlp, ValueMlp
 
 # States are near within this share of the data's radius, which is less than any two of a table.
@@ -56,22 +57,34 @@ class ValueModel(tf.Module):
       actions: The actions, and the spec of the network's input.
       q_network: The user's network, which sees raw observations; or None.
       hidden_sizes: Of the built-in network, which sees scaled vectors.
-      plain: Make that a plain MLP.
+      torso: If given, either network sees its features instead.
+      plain: Make the built-in network a plain MLP.
 
     Attributes:
+      input_scale: Gives the vectors by which states are counted and compared. They never pass
+        through the torso, so training it leaves every count as it was.
+      num_inputs: Of the network, flattened.
       is_affine: Whether the network's last two tensors are the weights and bias of its output.
     """
 
     def __init__(
-        self, actions: DiscreteActions, q_network: Any, hidden_sizes: Sequence[int], *, plain: bool
+        self,
+        actions: DiscreteActions,
+        q_network: Any,
+        hidden_sizes: Sequence[int],
+        torso: Torso | None = None,
+        *,
+        plain: bool,
     ) -> None:
         super().__init__()
-        self.actions = actions
-        self.input_scale = InputScale(actions.input_spec)
+        self.actions, self.torso = actions, torso
+        self.input_scale = InputScale(actions.input_spec, coarse=torso is not None)
+        spec = actions.input_spec if torso is None else tf.TensorSpec([torso.size])
+        self.num_inputs = inputs.vector_size(spec)
         self.network: Network = (
-            (PlainMlp if plain else ValueMlp)(self.input_scale.size, hidden_sizes, actions.count)
+            (PlainMlp if plain else ValueMlp)(self.num_inputs, hidden_sizes, actions.count)
             if q_network is None
-            else Template(q_network, actions.input_spec)
+            else Template(q_network, spec)
         )
         if self.network.num_outputs != actions.count:
             raise ValueError(
@@ -79,7 +92,7 @@ class ValueModel(tf.Module):
                 f"{actions.count} actions. Give its last layer one unit per action."
             )
         self._is_built_in = q_network is None
-        self.is_affine = self._is_built_in or _ends_in_affine_map(self.network, actions.input_spec)
+        self.is_affine = self._is_built_in or _ends_in_affine_map(self.network, spec)
 
     @property
     def num_drawn(self) -> int:
@@ -92,7 +105,7 @@ class ValueModel(tf.Module):
     @property
     def suits_xla(self) -> bool:
         """Users' code may hold operations that XLA lacks, and its convolutions are slow."""
-        return self._is_built_in and not self.actions.has_mask
+        return self._is_built_in and self.torso is None and not self.actions.has_mask
 
     def parts(self, members: tf.Tensor) -> Member:
         return Member(*tf.split(members, [1, 1, 1, self.network.num_parameters, self.num_drawn], 1))
@@ -106,10 +119,31 @@ class ValueModel(tf.Module):
         """Vectors in which near states are less than 1 apart. Before a fit they are not finite."""
         return inputs.written_out(self.vectors(observation)) / (_NEAR * self.input_scale.radius)
 
-    def embed(self, observation: Any) -> Embedded:
+    @property
+    def shared(self) -> list[tf.Variable]:
+        """The torso's variables."""
+        return [] if self.torso is None else list(self.torso.tensors)
+
+    def prepare(self, observation: Any) -> Embedded:
+        """As `embed`, but with `inputs` that have still to go through `features`."""
         vectors = self.vectors(observation)
-        own = vectors if self._is_built_in else self.actions.network_input(observation)
+        takes_vectors = self._is_built_in and self.torso is None
+        own = vectors if takes_vectors else self.actions.network_input(observation)
         return Embedded(own, vectors, self.actions.allowed(observation))
+
+    def features(self, prepared: Any, shared: Sequence[tf.Variable]) -> Any:
+        """What the network takes, with `shared` as the torso's variables."""
+        return prepared if self.torso is None else self.torso(prepared, shared)
+
+    def embed(self, observation: Any) -> Embedded:
+        batch = self.prepare(observation)
+        return batch._replace(inputs=self.features(batch.inputs, self.shared))
+
+    def rescale(self, observation: Any, following: Any) -> None:
+        """Takes the inputs' scales from a sample of the network's inputs and the next."""
+        self.input_scale.fit(observation, following)
+        if self.torso is not None:
+            self.torso.rescale(observation, following)
 
     def outputs(self, trained: Any, drawn: Any, batch: Any, *, shared: bool = True) -> tf.Tensor:
         """What is fitted to the targets, `[members, batch, actions]`, for `Embedded.inputs`.
