@@ -40,8 +40,9 @@ def closed_form(agent, x, rewards, later):
     return probes @ covariance @ design.T @ y / NOISE**2, np.diag(probes @ covariance @ probes.T)
 
 
-# With a step of nearly 0, the weights and resampling alone have to get there.
-STILL = {"step_size": 1e-4, "num_members": 20_000, "num_moves": 1, "num_final_moves": 1}
+# With a step of nearly 0, the weights and resampling alone have to get there. The posterior
+# lies in the prior's tail, so only a few hundred of these particles count.
+STILL = {"step_size": 1e-4, "num_members": 100_000, "num_moves": 1, "num_final_moves": 1}
 MINIBATCHES = {"batch_size": 8, "own_minibatches": True, "step_size": 0.1, "num_final_moves": 400}
 CASES = {
     "langevin": ({}, ()),

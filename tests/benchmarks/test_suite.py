@@ -108,8 +108,8 @@ def test_rows_without_a_target_are_played_only_on_request():
     def names(*words, untargeted=False):
         return [row.name for row in suite_rows.select(words, untargeted=untargeted)]
 
-    assert len(names()) == 23
-    assert len(names(untargeted=True)) == 30
+    assert len(names()) == 28
+    assert len(names(untargeted=True)) == 36
     assert len(names("sea")) == len(names("sea-24")) == 6
     assert names("deep-sea-100", "digits") == ["digits-raw", "digits-scaled", "deep-sea-100"]
     with pytest.raises(ValueError, match="No row is named 'deep-sea-10'"):
