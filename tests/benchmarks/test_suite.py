@@ -118,8 +118,9 @@ def test_rows_without_a_target_are_played_only_on_request():
 
 @pytest.mark.parametrize("name", ROWS)
 def test_every_rows_task_starts(name):
-    if name == "lunar-lander":
-        pytest.importorskip("Box2D")
+    extras = {"lunar": "Box2D", "minatar": "minatar", "door": "minigrid"}
+    if module := extras.get(name.split("-")[0]):
+        pytest.importorskip(module)
     assert environments.load_py(ROWS[name].environment).reset().is_first()
 
 
