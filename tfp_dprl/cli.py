@@ -329,7 +329,7 @@ def _list(arguments: argparse.Namespace) -> int:
         for family, constructor in names.CONSTRUCTORS.items()
     ]
     print(_columns(rows))
-    print("\nGymnasium environments with discrete actions: gym:ID, such as gym:CartPole-v1")
+    print("\nGymnasium environments: gym:ID, such as gym:CartPole-v1")
     return 0
 
 

@@ -1,5 +1,6 @@
 """Policies as SavedModels that need TensorFlow alone, and as TFLite models."""
 
+import functools
 import os
 import pathlib
 import tempfile
@@ -29,6 +30,7 @@ def save_policy(policy: Any, path: str | os.PathLike[str]) -> None:
     | `action` | `observation` | `action` |
     | `action`, Thompson | `observation`, `policy_state` | `action`, `policy_state` |
     | `q_values` | `observation` | `mean` and `std` over the members, `[batch, actions]` |
+    | `q_values`, of a float or a vector | `observation`, `action` | `mean` and `std`, `[batch]` |
     | `reseed`, Thompson | `seed`, an int32 scalar | |
 
     `policy_state` is int32 `[batch]`: pass 0 at the start of an episode, and after that
@@ -100,7 +102,12 @@ def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> 
     else:
         signatures["action"] = signature(lambda observation: _action(policy, observation))
     if isinstance(policy, GreedyPolicy | ThompsonPolicy):
-        signatures["q_values"] = signature(lambda observation: _moments(policy, observation))
+        (leaf,) = tf.nest.flatten(policy.action_spec)
+        asked = tf.TensorSpec([batch_size, *leaf.shape], leaf.dtype, "action")
+        signatures["q_values"] = signature(
+            functools.partial(_moments, policy, batch_size is None),
+            *[asked] * (not policy._lists_actions),
+        )
     signatures["serving_default"] = signatures["action"]
 
     root = tf.Module()
@@ -129,7 +136,8 @@ def _action(policy: Any, observation: Any) -> dict[str, tf.Tensor]:
         observation=observation,
     )
     if isinstance(policy, GreedyPolicy):  # Its `action` may have been traced for any batch size.
-        action = policy._as_action(policy._choose(time_step.step_type, observation))
+        stored = policy._choose(time_step.step_type, observation)
+        action = policy.model.actions.in_spec(stored, tf.shape(zeros))
     else:
         action = policy.action(time_step).action
     return {"action": tf.nest.flatten(action)[0]}
@@ -142,7 +150,18 @@ def _thompson_action(
     return {"action": tf.nest.flatten(action)[0], "policy_state": state}
 
 
-def _moments(policy: GreedyPolicy | ThompsonPolicy, observation: Any) -> dict[str, tf.Tensor]:
-    values = policy.q_values(observation)
+def _moments(
+    policy: GreedyPolicy | ThompsonPolicy, checks: bool, observation: Any, action: Any = None
+) -> dict[str, tf.Tensor]:
+    if action is None:
+        values = policy.q_values(observation)
+    elif checks:
+        action = tf.ensure_shape(action, action.shape)
+        values = policy.q_values(
+            observation, tf.nest.pack_sequence_as(policy.action_spec, [action])
+        )
+    else:
+        actions = policy.model.actions
+        values = actions.at(policy._values(observation), actions.stored(action))
     mean = policy._mean(values)
     return {"mean": mean, "std": tf.sqrt(policy._mean(tf.square(values - mean)))}

@@ -81,13 +81,14 @@ def test_gradient_steps_follow_the_number_of_new_transitions(kind):
 
 
 @pytest.mark.parametrize(
-    ("pace", "given", "expected"), [(0.01, None, 0.75), (1.0, None, 0.5), (0.01, 0.2, 0.2)]
+    ("pace", "reward", "given", "expected"),
+    [(0.01, 0, None, 0.75), (1.0, 1, None, 0.5), (1.0, 0, None, 0.9), (0.01, 0, 0.2, 0.2)],
 )
-def test_the_gap_is_wider_where_a_step_changes_the_state_little(pace, given, expected):
+def test_the_gap_is_wider_where_a_step_changes_or_brings_little(pace, reward, given, expected):
     angles = pace * np.arange(601)
     states = np.stack([np.sin(angles), np.cos(angles), np.sin(2 * angles)], 1).astype(np.float32)
     agent = BootDqnAgent(
         STEP, ACTION, seed=0, action_gap=given, num_members=1, steps_per_transition=0.01
     )
-    agent.train(in_a_row([episode(states, [0] * 600, [0] * 600)]))
+    agent.train(in_a_row([episode(states, [0] * 600, [reward] * 600)]))
     np.testing.assert_allclose(agent.posterior.model.parts(agent.posterior.members).gap, expected)

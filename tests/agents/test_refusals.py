@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tf_agents.networks import q_network, q_rnn_network
-from tf_agents.specs import tensor_spec
 
 from tests.support import random_episode, specs
 from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
@@ -14,8 +13,7 @@ STEP, ACTION = specs()
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        ({"action_spec": tensor_spec.BoundedTensorSpec([], tf.float32, 0, 1)}, "Continuous"),
-        ({"action_spec": tensor_spec.BoundedTensorSpec([2], tf.int32, 0, 1)}, "one bounded"),
+        ({"action_spec": tf.TensorSpec([2])}, "finite bounds"),
         ({"time_step_spec": STEP.observation}, "must be a TimeStep"),
         ({"time_step_spec": specs(tf.TensorSpec([], tf.string))[0]}, "numbers or booleans"),
         ({"observation_and_action_constraint_splitter": lambda o: (o, o.numpy())}, "traced"),
@@ -39,7 +37,7 @@ def test_a_negative_concentration_is_refused():
 def test_unsuitable_networks_are_refused():
     with pytest.raises(ValueError, match="Recurrent"):
         DpDqnAgent(STEP, ACTION, q_rnn_network.QRnnNetwork(STEP.observation, ACTION, lstm_size=[4]))
-    with pytest.raises(ValueError, match="one unit per action"):
+    with pytest.raises(ValueError, match="that many units"):
         DpDqnAgent(STEP, ACTION, q_network.QNetwork(STEP.observation, specs(actions=5)[1]))
 
 

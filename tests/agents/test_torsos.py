@@ -109,7 +109,9 @@ def test_what_is_counted_as_known_does_not_move_with_the_torso():
     model.rescale(observations, observations)
     model.input_scale.measure(observations)
     agent.posterior.share.restart(model.vectors(observations))
-    model.leverage.add(model.vectors(observations)[:10], tf.zeros(10, tf.int32), tf.fill([10], 9.0))
+    model.leverage.add(
+        model.vectors(observations)[:10], tf.zeros([10, 1], tf.int32), tf.fill([10], 9.0)
+    )
 
     def state():
         batch = model.embed(observations)

@@ -199,7 +199,6 @@ def test_resuming_without_its_checkpoint_changes_nothing(solved, tmp_path):
     ("agent", "environment", "settings", "message"),
     [
         ("dqn", "gym:Pendulum-v1", {}, "continuous"),
-        ("dp-dqn", "gym:Pendulum-v1", {}, "(?i)continuous"),
         ("dp-dqn", "deep_sea/0", {"gamma": 2}, "gamma"),
         ("dqn", "deep_sea/0", {"replay_capacity": 10**9}, "GiB"),
         ("dqn", "deep_sea/0", {"hidden_sizes": [10**5, 10**5]}, "weights"),

@@ -38,7 +38,7 @@ def parts_with_prior(biases, counts):
     model.prior_value.assign(2.0)
     model.leverage.restart(tf.constant(STATES), 1.0)
     for action, count in enumerate(counts):
-        model.leverage.add(tf.constant(STATES), tf.fill([3], action), tf.fill([3], count))
+        model.leverage.add(tf.constant(STATES), tf.fill([3, 1], action), tf.fill([3], count))
     drawn = tf.reshape(model.leverage.directions(seed + 1), [1, -1])
     return step_spec, action_spec, model, members_of([biases], drawn)
 

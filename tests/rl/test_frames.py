@@ -140,3 +140,29 @@ def test_nearby_steps_are_joined_and_each_is_stored_once_in_any_chunks(steps, mo
         )
         assert {discount for _, _, discount, _ in expected} >= {0, 1, GAMMA ** (steps - 1)}
         assert sorted(found) == expected
+
+
+@pytest.mark.parametrize("cuts", [[], [1, 2, 5, 6, 9]])
+@pytest.mark.parametrize(
+    ("states", "reward", "longest"),
+    [
+        ([0, 1] * 6, 0, 3),
+        (range(12), 0, 1),
+        ([0, 1] * 6, -1, 1),
+        ([0, 0, 0, 1, 0, 0, 1, 1, 0, 1, 1, 1], 0, 1),
+    ],
+    ids=["a circle", "no circle", "a circle that costs", "a circle by chance"],
+)
+def test_far_steps_are_joined_only_in_a_circle_of_the_agents_own_making(
+    states, reward, longest, cuts
+):
+    walk = episode(np.int64(states), [0] * 11, [reward] * 11, last_discount=1.0)
+    spec, found = tf.TensorSpec([], tf.int64), []
+    stream = NearbyFrameStream(spec, 3, GAMMA, lambda x: 9 * tf.cast(x[:, None], tf.float32))
+    stream.advance(as_frames(walk))  # So that it knows whether there is chance.
+    for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+        chunk = Frames(*(x[:, start:end] for x in as_frames(walk)))
+        found += rows(stream.transitions(chunk))
+        stream.advance(chunk)
+    assert [row[0] for row in found] == list(states)[:-1]
+    assert min(row[2] for row in found) == GAMMA ** (longest - 1)

@@ -18,7 +18,7 @@ def counted(sample, rows, actions, counts, directions=DIRECTIONS):
     scale.measure(tf.constant(sample))
     leverage = Leverage(scale.size, 2, directions, SEED)
     leverage.restart(scale(sample), scale.radius)
-    leverage.add(scale(rows), tf.constant(actions, tf.int32), tf.constant(counts))
+    leverage.add(scale(rows), tf.constant(actions, tf.int32)[:, None], tf.constant(counts))
     return leverage, scale
 
 

@@ -7,6 +7,7 @@ from tests.support import episode, in_a_row
 from tfp_dprl.rl import Transition
 from tfp_dprl.rl.frames import Frames
 from tfp_dprl.rl.returns import Extreme, ReturnScale
+from tfp_dprl.rl.scales import Scales
 
 
 def frames_of(*lanes):
@@ -107,3 +108,16 @@ def test_a_small_reward_leaves_the_scale_of_costs_and_one_that_repays_them_repla
     earlier = [[-1] * 10, [0] * 10] * 15
     assert after(earlier + [[1]] * 3, gamma=1).value() == 30
     assert after(earlier + [[5]] * 3, gamma=1).value() == 5
+
+
+def test_a_cost_of_next_to_nothing_counts_as_avoiding_it():
+    assert after([[-1] * 10, [-0.001] * 10] * 15, gamma=1).value() == 30
+
+
+def test_only_rewards_after_which_an_episode_goes_on_can_add_up():
+    tops = []
+    for rewards in ([0, 0, 20], [0, 20, 0]):
+        scales = Scales(0.99, None, normalize=True, steps=1)
+        scales.returns.observe_frames(frames_of([rewards] * 30))
+        tops.append(float(scales.value_range()[1]))
+    np.testing.assert_allclose(tops, [20 + 60, 20 / 0.01 + 60], rtol=1e-5)

@@ -150,7 +150,7 @@ class TdDescent(tf.Module):
         self._compiled(batch, weights, drawn)
 
     def _steps(self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor) -> None:
-        model, rule = self.model, self._rule
+        model, rule, layout = self.model, self._rule, self.model.actions.layout
         steps, size = weights.shape[0], weights.shape[2] or tf.shape(weights)[2]
         before, after = model.prepare(batch.observation), model.prepare(batch.next_observation)
         offset, unit, gap = (x.read_value() for x in (self.offset, self.unit, self.gap))
@@ -167,21 +167,22 @@ class TdDescent(tf.Module):
 
             def next_values(tensors: list[tf.Variable]) -> tf.Tensor:
                 outputs = model.outputs(list(tensors), drawn, ahead)
-                values = offset + unit * targets.narrowed(outputs, now(after.allowed), gap)
+                values = offset + unit * targets.narrowed(outputs, now(after.allowed), gap, layout)
                 return targets.mixed(values, now(odds), prior_value)
 
             self._follow()
             ahead = model.features(now(after.inputs), self.lagged_torso)
             lagged = next_values(self.lagged)
             current = next_values(self.current) if rule.rate < 1 else lagged
-            value = targets.next_value(current, lagged, now(after.allowed), _CAUTION * self.caution)
+            caution = _CAUTION * self.caution
+            value = targets.next_value(current, lagged, now(after.allowed), caution, layout)
             value = tf.clip_by_value(value, self.limits[0], self.limits[1])
             returns = now(batch.reward) + rule.gamma * now(batch.discount) * value
             with tf.GradientTape() as tape:
                 here = model.features(now(before.inputs), model.shared)
                 outputs = model.outputs(list(self.current), drawn, here)
-                lowering = gap * targets.shortfalls(outputs, now(before.allowed))
-                fitted = targets.at(outputs + tf.stop_gradient(lowering), now(batch.action))
+                lowering = gap * targets.shortfalls(outputs, now(before.allowed), layout)
+                fitted = model.actions.at(outputs + tf.stop_gradient(lowering), now(batch.action))
                 loss = tf.reduce_sum(weights[i] * (fitted - (returns - offset) / unit) ** 2)
             gradients = tape.gradient(
                 loss, self._trained(), unconnected_gradients=tf.UnconnectedGradients.ZERO

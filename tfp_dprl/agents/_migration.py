@@ -432,11 +432,12 @@ def _restore_return_scale(agent: Any, old: _Saved, steps: int) -> None:
         # A row of several steps has the sum of their rewards, and shares each with other rows.
         is_long = _is_real_valued(batch.observation, 1) | (agent._n_step_update > 1)
         weight = np.where(is_long, np.sum(gamma ** np.arange(steps)), 1).astype(np.float32)
-        returns._observe_rewards(batch.reward / weight, store.counts(ids) / weight)
+        returns._observe_rewards(batch.reward / weight, batch.discount, store.counts(ids) / weight)
     if "_return_scale" in old:
         gain, cost, reward = old["_return_scale/_gain_cost_and_reward"]
         returns.sums.assign(old["_return_scale/_sums"])
-        returns.rewards.add(tf.constant([reward]), tf.ones([1]))
+        for extreme in (returns.rewards, returns.lasting):
+            extreme.add(tf.constant([reward]), tf.ones([1]))
         total = float(store.num_transitions)
         horizon = min(1 / (1 - gamma), total) if gamma < 1 else total
         for extreme, size, of_steps in [

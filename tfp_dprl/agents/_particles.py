@@ -149,7 +149,8 @@ class Particles(LocalPosterior):
         """What the posterior is conditioned on at this moment."""
         model, descent, batch = self.model, self.descent, self.scales.limited(batch)
         later = model(self.targets, batch.next_observation)
-        later = targets.next_value(later, later, model.actions.allowed(batch.next_observation))
+        open_later = model.actions.allowed(batch.next_observation)
+        later = targets.next_value(later, later, open_later, layout=model.actions.layout)
         later = tf.clip_by_value(later, descent.limits[0], descent.limits[1])
         returns = batch.reward + self.scales.gamma * batch.discount * later
         if most := self._settings.max_evidence:

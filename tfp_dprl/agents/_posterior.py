@@ -24,6 +24,11 @@ _PASSES_REMEMBERED = 8.0
 # The less a transition changes the state, the less its actions differ, and the more their gaps need
 # widening. Elsewhere a wide gap would mostly enlarge the noise in the targets.
 _NARROWEST_GAP, _WIDEST_GAP = 0.5, 0.75
+# So too, the longer it takes until anything happens: a reward, a cost or an end. But not where
+# steps are short: those are joined, so their actions differ by that much more already.
+_PER_EVENT, _WIDEST_QUIET_GAP = 8.0, 0.9
+
+_SILENT_SHARE = 0.05  # Of steps. With fewer that bring nothing, the prior need not size the unit.
 
 
 class Posterior(tf.Module, abc.ABC):
@@ -120,7 +125,11 @@ class FittedPosterior(Posterior):
         self.model.input_scale.measure(seen)
         if self._settings.action_gap is None:
             stride = self.model.input_scale.stride(seen, later)
-            self.descent.gap.assign(tf.clip_by_value(1 - stride, _NARROWEST_GAP, _WIDEST_GAP))
+            events = tf.cast((sample.reward != 0) | (sample.discount == 0), tf.float32)
+            by_stride = tf.clip_by_value(1 - stride, _NARROWEST_GAP, _WIDEST_GAP)
+            by_events = tf.minimum(1 - _PER_EVENT * tf.reduce_mean(events), _WIDEST_QUIET_GAP)
+            is_short = by_stride > _NARROWEST_GAP
+            self.descent.gap.assign(tf.where(is_short, by_stride, tf.maximum(by_stride, by_events)))
 
     def _follow_scales(self, prior_values: Any) -> None:
         """Sets the targets' limits and the network's unit, given the prior's extreme values."""
@@ -130,5 +139,8 @@ class FittedPosterior(Posterior):
             low, high = tf.minimum(low, prior_values[0]), tf.maximum(high, prior_values[1])
             self.descent.limits.assign([low, high])
         if self._settings.normalize:
-            largest = tf.maximum(tf.abs(prior_values[1]), scales.returns.largest_reward())
+            prior = tf.abs(prior_values[1])
+            if self.model.is_affine:  # Rewards at every step spread the targets enough.
+                prior *= tf.minimum(scales.returns.silence() / _SILENT_SHARE, 1.0)
+            largest = tf.maximum(prior, scales.returns.largest_reward())
             self.descent.adapt_unit(tf.where(largest > 0, largest, 1.0))

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfp_dprl.rl import inputs, targets
+from tfp_dprl.rl import inputs
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.local_prior import ValuesWithLocalPrior
 
@@ -17,6 +17,8 @@ _PER_NOVELTY = 100.0
 # cannot be avoided.
 _PER_REWARD = 800.0
 _PER_COST = 30.0
+# A reward that is too rare to be recent counts too, or the agent would search on past it.
+_PER_FIND, _MOST_FINDS = 4.0, 5.0
 _BOREDOM = 0.9  # Taken off the divisor: with no signal and nothing new, the prior grows tenfold.
 
 _STEPS_PER_REWARD = 200.0  # At this rate, the search for reward counts as half over.
@@ -30,12 +32,14 @@ class PriorShare(tf.Module):
     Attributes:
       recent: Faded sums over recent steps: of their novelty, of those rewarded, of those that
         cost something, and of all.
+      finds: How many steps were rewarded in all.
     """
 
     def __init__(self, model: ValuesWithLocalPrior, concentration: float) -> None:
         super().__init__()
         self.model, self._concentration = model, float(concentration)
         self.recent = tf.Variable(tf.zeros([4]), trainable=False)
+        self.finds = tf.Variable(0.0, trainable=False)
 
     def meet(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> None:
         """Notes how new some transitions are under a member's `directions`, and counts them."""
@@ -44,7 +48,9 @@ class PriorShare(tf.Module):
         sums = tf.reduce_sum([novelty, *signed, counts], 1)
         recent = self.recent.assign(tf.exp(-sums[-1] / _MEMORY) * self.recent + sums)
         new, rewarded, costly = tf.unstack(recent[:-1] / recent[-1])
-        damping = (1 + _PER_NOVELTY * new) * (1 + _PER_REWARD * rewarded + _PER_COST * costly**2)
+        finds = tf.minimum(self.finds.assign_add(sums[1]), _MOST_FINDS)
+        signal = tf.maximum(_PER_REWARD * rewarded, _PER_FIND * finds)
+        damping = (1 + _PER_NOVELTY * new) * (1 + signal + _PER_COST * costly**2)
         self.model.concentration.assign(self._concentration / (damping - _BOREDOM))
         self.count(batch, counts)
 
@@ -61,10 +67,12 @@ class PriorShare(tf.Module):
     def _novelty(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
         """Each row's share of all that is known about its state and action."""
         leverages = self.model.leverages(directions, self.model.vectors(batch.observation))
-        return tf.minimum(counts * targets.at(leverages[0], batch.action), 1.0)
+        taken = tf.gather(leverages[0], self.model.actions.places(batch.action), batch_dims=1)
+        return tf.minimum(counts * tf.reduce_mean(taken, 1), 1.0)
 
     def count(self, batch: tr.Transition, counts: tf.Tensor) -> None:
-        self.model.leverage.add(self.model.vectors(batch.observation), batch.action, counts)
+        places = self.model.actions.places(batch.action)
+        self.model.leverage.add(self.model.vectors(batch.observation), places, counts)
 
     def restart(self, sample: inputs.Vectors) -> None:
         """Forgets all counts, since the inputs have been rescaled."""
@@ -77,5 +85,6 @@ class PriorShare(tf.Module):
         support = self.model.support
         assert support is not None
         vectors = self.model.vectors(atoms.observation)
-        support.add(vectors, atoms.action, _ATOM_COUNT * tf.cast(usable, tf.float32))
+        places = self.model.actions.places(atoms.action)
+        support.add(vectors, places, _ATOM_COUNT * tf.cast(usable, tf.float32))
         self.model.support_directions.assign(support.directions(seed))

@@ -37,10 +37,13 @@ class Settings(RetiredSettings):
       clip_targets: Keep bootstrapped values within the range that the rewards seen and the
         prior allow. True values lie in it, and it stops errors from feeding on themselves.
       lookahead: The most rewards in a target, unless `n_step_update` or `replay_size` is given.
-        A target stops sooner once the state has moved far from where it began.
+        A target stops sooner once the state has moved far from where it began, unless the agent is
+        going in circles.
       action_gap: A target is lowered by this share of what its action falls short of the best
-        one (advantage learning). `q_values` undoes it. By default 0.5, and up to 0.75 where a
-        transition changes the state little.
+        one (advantage learning). `q_values` undoes it. By default 0.5; up to 0.75 where a
+        transition changes the state little, and up to 0.9 where few bring a reward or an end.
+      action_bins: For continuous actions: at how many points of each entry's range the network
+        gives a value. Those between are interpolated.
       redraw_period: Where episodes do not end, draw again every so many steps.
       learning_rate: Of the default optimizer.
       batch_size: Stored transitions in a gradient step.
@@ -57,6 +60,7 @@ class Settings(RetiredSettings):
     clip_targets: bool = True
     lookahead: int = 5
     action_gap: float | None = None
+    action_bins: int = 5
     redraw_period: int = 200
     learning_rate: float = 1e-3
     batch_size: int = 128
@@ -72,6 +76,8 @@ class Settings(RetiredSettings):
         check_count("lookahead", self.lookahead, high=100)
         if self.action_gap is not None:
             check_number("action_gap", self.action_gap, low=0, high=0.99)
+        check_count("action_bins", self.action_bins, high=1024)
+        check_number("action_bins", self.action_bins, low=3)
         for name in ("redraw_period", "target_period"):
             check_count(name, getattr(self, name))
         check_number("learning_rate", self.learning_rate, positive=True)

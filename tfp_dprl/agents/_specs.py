@@ -6,6 +6,7 @@ import tensorflow as tf
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl.rl._checks import check_count, check_number, require
+from tfp_dprl.rl.actions import Actions
 from tfp_dprl.rl.frames import Frames
 
 BOTH_LOOPS = """The agent supports two loops.
@@ -16,12 +17,11 @@ BOTH_LOOPS = """The agent supports two loops.
     agent.train(next(iterator)[0])
 If this batch does hold that many environments, pass num_environments= to the agent."""
 
-_MAX_ACTIONS = 65536
 _MAX_PARAMETERS = 2**29  # Over all members: 2 GiB a copy, and an update makes several.
 
 
-def check_specs(time_step_spec: ts.TimeStep, action_spec: Any) -> int:
-    """Returns the number of actions, or raises a ValueError with the reason."""
+def check_time_steps(time_step_spec: ts.TimeStep) -> None:
+    """Raises a ValueError with the reason, unless an agent can learn from such steps here."""
     if tf.distribute.get_strategy().num_replicas_in_sync > 1:
         raise ValueError(
             "Several replicas are not supported: each would see a part of the experience, and "
@@ -43,26 +43,6 @@ def check_specs(time_step_spec: ts.TimeStep, action_spec: Any) -> int:
             "Observations must be numbers or booleans of a fixed shape, or nests of those; got "
             f"the spec {time_step_spec.observation}."
         )
-    actions = tf.nest.flatten(action_spec)
-    if any(not spec.dtype.is_integer for spec in actions):
-        raise ValueError(
-            "Continuous actions are not supported: Q-learning takes a maximum over all actions. "
-            f"Got the action spec {action_spec}; choose a task with discrete actions, or in Python "
-            "wrap this one in tf_agents.environments.wrappers.ActionDiscretizeWrapper."
-        )
-    if (
-        len(actions) != 1
-        or actions[0].shape.num_elements() != 1
-        or not hasattr(actions[0], "maximum")
-    ):
-        raise ValueError(
-            f"action_spec must be one bounded integer, got {action_spec}. Number the combinations "
-            "of several actions from 0."
-        )
-    count = int(actions[0].maximum.item()) - int(actions[0].minimum.item()) + 1
-    if not 1 <= count <= _MAX_ACTIONS:
-        raise ValueError(f"action_spec must allow 1 to {_MAX_ACTIONS:,} actions, got {count:,}.")
-    return count
 
 
 def check_arguments(
@@ -163,16 +143,17 @@ def frame_signature(spec: Any) -> list[tf.TensorSpec]:
     return [tf.TensorSpec([None, None, *leaf.shape], leaf.dtype) for leaf in leaves]
 
 
-def checked_frames(leaves: list[tf.Tensor], spec: Any, reward_scale_factor: float) -> Frames:
+def checked_frames(
+    leaves: list[tf.Tensor], spec: Any, actions: Actions, reward_scale_factor: float
+) -> Frames:
     """Rebuilds `frame_leaves` in the store's dtypes. Nothing can use them if any is bad."""
     frames = Frames(*tf.nest.pack_sequence_as([getattr(spec, f) for f in Frames._fields], leaves))
-    (action_spec,), (action,) = tf.nest.flatten(spec.action), tf.nest.flatten(frames.action)
-    low, high = int(action_spec.minimum.item()), int(action_spec.maximum.item())
-    acted = frames.acted
+    acted, action = frames.acted, actions.stored(frames.action)
+    was_played = acted[(..., *[None] * actions.stored_spec.shape.rank)]
     frames = Frames(
         tf.cast(frames.step_type, tf.int32),
         frames.observation,
-        tf.where(acted, tf.cast(tf.reshape(action, tf.shape(acted)), tf.int32) - low, 0),
+        tf.where(was_played, action, tf.zeros_like(action)),
         tf.cast(frames.next_step_type, tf.int32),
         tf.where(acted, tf.cast(frames.reward, tf.float32) * reward_scale_factor, 0.0),
         tf.where(acted, tf.cast(frames.discount, tf.float32), 0.0),
@@ -191,8 +172,8 @@ def checked_frames(leaves: list[tf.Tensor], spec: Any, reward_scale_factor: floa
             f"A discount is NaN or outside [0, 1]. {mend}",
         ),
         require(
-            (frames.action >= 0) & (frames.action <= high - low),
-            f"An action is outside the action spec's range, {low} to {high}.",
+            actions.in_bounds(action) | ~was_played,
+            f"An action is outside the action spec's range, {actions.describe_bounds()}.",
         ),
     ):
         return tf.nest.map_structure(tf.identity, frames)

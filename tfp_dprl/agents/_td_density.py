@@ -22,7 +22,7 @@ class Conditions(NamedTuple):
     Attributes:
       inputs: The network's, with a row for each transition.
       allowed: `[rows, actions]`.
-      action: `[rows]`.
+      action: As it is stored.
       counts: `[rows]`, how often each row's likelihood is taken.
       targets: `[target networks, rows]`, in the network's units.
       noise_std: In those units.
@@ -61,6 +61,7 @@ class TdDensity:
         self, model: ValueModel, settings: SmcDqnSettings, prior: tfp.distributions.Distribution
     ) -> None:
         self._network, self._settings, self._prior = model.network, settings, prior
+        self._actions = model.actions
         self._likelihood = functools.partial(
             likelihoods.own if settings.likelihood == "own" else likelihoods.mixture,
             reach=REACH if settings.noise_std is None else None,
@@ -78,9 +79,10 @@ class TdDensity:
     def values(self, points: tf.Tensor, given: Conditions) -> tf.Tensor:
         """`[particles, rows]`, of the action taken, in the network's units."""
         parameters = self.parameters(given.shifted(points))
-        outputs = self._network(parameters, given.inputs, shared=given.action.shape.rank == 1)
-        values = targets.narrowed(outputs, given.allowed, given.gap)
-        return targets.at(values, given.action)
+        outputs = self._network(parameters, given.inputs, shared=given.counts.shape.rank == 1)
+        outputs = self._actions.smoothed(outputs)
+        values = targets.narrowed(outputs, given.allowed, given.gap, self._actions.layout)
+        return self._actions.at(values, given.action)
 
     def log_prob(
         self, points: tf.Tensor, given: Conditions, batch: _Minibatch | None = None

@@ -18,7 +18,7 @@ from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import images, inputs, targets
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._loops import when
-from tfp_dprl.rl.actions import DiscreteActions, Splitter
+from tfp_dprl.rl.actions import Splitter, from_spec
 from tfp_dprl.rl.data import Data
 from tfp_dprl.rl.frames import Frames, FrameStream, NearbyFrameStream, sampled_transitions
 from tfp_dprl.rl.scales import Scales
@@ -38,7 +38,7 @@ class EnsembleAgent(tf_agent.TFAgent):
 
     Args:
       time_step_spec: Observations may be nested, of any numeric dtype.
-      action_spec: One bounded integer.
+      action_spec: One bounded integer, or one array of bounded integers or floats.
       seed: The same seed gives the same agent. None takes one from the system.
       settings: The algorithm's own settings.
       q_network: A TF-Agents network or Keras 2 model to use as a template; see
@@ -97,7 +97,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         settings = self._settings
         assert settings is not None
         specs = time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
-        _specs.check_specs(*specs)
+        _specs.check_time_steps(time_step_spec)
         _specs.check_arguments(
             gamma, n_step_update, reward_scale_factor, return_scale, num_environments, replay_size
         )
@@ -109,7 +109,8 @@ class EnsembleAgent(tf_agent.TFAgent):
         model_seed, posterior_seed, policy_seed = _seeds.split(_seeds.as_pair(seed), 3)
 
         spec = time_step_spec.observation
-        actions = DiscreteActions(action_spec, spec, observation_and_action_constraint_splitter)
+        splitter = observation_and_action_constraint_splitter
+        actions = from_spec(action_spec, spec, splitter, settings.action_bins)
         if torso is not None:
             torso = UsersTorso(torso, actions.input_spec)
         elif q_network is None and settings.convolutional and any(images.find(actions.input_spec)):
@@ -123,11 +124,13 @@ class EnsembleAgent(tf_agent.TFAgent):
         _specs.check_ensemble(settings.num_members, model.num_parameters)
         steps = n_step_update or (1 if replay_size else settings.lookahead)
         stream = (
-            FrameStream(spec, steps, self._gamma)
+            FrameStream(spec, steps, self._gamma, actions.stored_spec)
             if steps == self._n_step_update
-            else NearbyFrameStream(spec, steps, self._gamma, model.locate)
+            else NearbyFrameStream(spec, steps, self._gamma, model.locate, actions.stored_spec)
         )
-        store = TransitionStore(spec, capacity=capacity, sliding_window=sliding_window)
+        store = TransitionStore(
+            spec, capacity=capacity, sliding_window=sliding_window, action_spec=actions.stored_spec
+        )
         # Checkpoints are keyed on the names of these three, and of their own attributes.
         self.data = Data(stream, store)
         self.scales = Scales(self._gamma, return_scale, normalize=settings.normalize, steps=steps)
@@ -173,9 +176,18 @@ class EnsembleAgent(tf_agent.TFAgent):
         """Everything the agent has been given. It stays empty with `replay_size`."""
         return self.data.store
 
-    def q_values(self, observations: Any) -> tf.Tensor:
-        """Each member's action values in the rewards' units, `[members, batch, actions]`."""
-        return self.policy.q_values(observations)
+    def q_values(self, observations: Any, actions: Any = None) -> tf.Tensor:
+        """Each member's values in the rewards' units.
+
+        Args:
+          observations: A batch.
+          actions: One for each observation, as the environment takes them. They may be left out
+            if an action is one integer.
+
+        Returns:
+          `[members, batch]`, or without `actions`, `[members, batch, all actions]`.
+        """
+        return self.policy.q_values(observations, actions)
 
     @abc.abstractmethod
     def _default_width(self, num_inputs: int) -> int:
@@ -213,7 +225,9 @@ class EnsembleAgent(tf_agent.TFAgent):
     def _read(self, leaves: list[tf.Tensor]) -> tuple[Frames, tr.Transition, tf.Tensor]:
         """Checks the experience, and finds its transitions and their weights."""
         *leaves, weights = leaves
-        frames = _specs.checked_frames(leaves, self.collect_data_spec, self._reward_scale_factor)
+        frames = _specs.checked_frames(
+            leaves, self.collect_data_spec, self.posterior.model.actions, self._reward_scale_factor
+        )
         if self._replay_size is not None:
             frames = _specs.as_replay_sample(frames, self._n_step_update)
             batch, valid = sampled_transitions(frames, self._n_step_update, self._gamma)
@@ -266,10 +280,10 @@ class EnsembleAgent(tf_agent.TFAgent):
             members = model.parts(self.posterior.members)
             before, after = model.embed(batch.observation), model.embed(batch.next_observation)
             values, later = (
-                targets.at(model.fitted(members, before), batch.action),
+                model.actions.at(model.fitted(members, before), batch.action),
                 model.fitted(members, after),
             )
-            later = targets.next_value(later, later, after.allowed)
+            later = targets.next_value(later, later, after.allowed, layout=model.actions.layout)
             errors = values - batch.reward - self._gamma * batch.discount * later
             spread = tf.math.reduce_std(values, 0)
             return tf.reduce_mean(weights * errors**2), tf.reduce_mean(spread)

@@ -43,6 +43,9 @@ class DpDqnAgent(EnsembleAgent):
         `rl.SpecStates`, a TFP distribution over observations, or a joint one over a dict with
         the fields of `rl.Transition`, in the rewards' own units. By default everywhere, or
         under the literal loss `rl.SeenStates()`.
+      prior_actions: A TFP distribution over the actions of prior atoms, as the environment takes
+        them; a draw beyond the bounds is dropped. By default they are uniform. With it,
+        `base_measure` is by default `rl.SeenStates()`.
     """
 
     _settings_type = DpDqnSettings
@@ -51,9 +54,13 @@ class DpDqnAgent(EnsembleAgent):
         self,
         *args: Any,
         base_measure: States | tfp.distributions.Distribution | None = None,
+        prior_actions: tfp.distributions.Distribution | None = None,
         **kwargs: Any,
     ) -> None:
-        self._base_measure = lambda: base_measure  # Behind a function: it is not the agent's state.
+        if base_measure is None and prior_actions is not None:
+            base_measure = SeenStates()
+        # Behind functions: they are not the agent's state.
+        self._base_measure, self._prior_actions = lambda: base_measure, lambda: prior_actions
         super().__init__(*args, **kwargs)
 
     def _default_width(self, num_inputs: int) -> int:
@@ -77,7 +84,11 @@ class DpDqnAgent(EnsembleAgent):
         if source is None and settings.loss == "literal":
             source = SeenStates()
         rewards = {"reward_mean": settings.prior_reward, "reward_std": settings.prior_reward_std}
-        base = None if source is None else BaseMeasure(source, spec, model.actions, **rewards)
+        base = (
+            None
+            if source is None
+            else BaseMeasure(source, spec, model.actions, self._prior_actions(), **rewards)
+        )
         return DpDraws(model, self.scales, spec, settings, base, optimizer, seed)
 
 

@@ -45,7 +45,8 @@ class _GymEnvironment(ReplayableEnvironment):
         if not isinstance(action_spec, specs.ArraySpec):
             raise ValueError(
                 f"The action space must be a single array, got {environment.action_space}. "
-                "Wrap the environment so that its actions are one Discrete space."
+                "Wrap the environment so that its actions are one Discrete, MultiDiscrete, "
+                "MultiBinary or Box space."
             )
         super().__init__(_spec(environment.observation_space, "observation"), action_spec)
         self._environment = environment

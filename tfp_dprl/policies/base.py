@@ -9,7 +9,8 @@ from tf_agents.trajectories import policy_step
 from tf_agents.trajectories import time_step as ts
 from tf_agents.utils import nest_utils
 
-from tfp_dprl.rl.actions import in_spec
+from tfp_dprl.rl._checks import require
+from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.values import ValueModel
 
 
@@ -30,9 +31,34 @@ class EnsemblePolicy(tf_policy.TFPolicy):
             tf.function(self._choose_flat, autograph=False, reduce_retracing=True)
         )
 
-    def q_values(self, observations: Any) -> tf.Tensor:
-        """Each member's action values in the rewards' units, `[members, batch, actions]`."""
-        return self._values(self._conform(observations))
+    def q_values(self, observations: Any, actions: Any = None) -> tf.Tensor:
+        """As the agent's `q_values`."""
+        space = self.model.actions
+        if actions is None and not self._lists_actions:
+            raise ValueError("These actions cannot be listed; use q_values(observations, actions).")
+        observations = _conform(observations, self.time_step_spec.observation, "observations")
+        values = self._values(observations)
+        if actions is None:
+            return values
+        stored = space.stored(_conform(actions, self.action_spec, "actions"))
+        with (
+            require(
+                tf.shape(stored)[0] == tf.shape(values)[1],
+                "q_values got {} actions for {} observations. Give one for each.",
+                tf.shape(stored)[0],
+                tf.shape(values)[1],
+            ),
+            require(
+                space.in_bounds(stored),
+                f"An action is outside the action spec's range, {space.describe_bounds()}.",
+            ),
+        ):
+            return space.at(tf.identity(values), stored)
+
+    @property
+    def _lists_actions(self) -> bool:
+        """Whether an action is one integer, so that `_values` has a column for each."""
+        return isinstance(self.model.actions, DiscreteActions)
 
     def action(
         self, time_step: ts.TimeStep, policy_state: Any = (), seed: Any = None
@@ -42,24 +68,26 @@ class EnsemblePolicy(tf_policy.TFPolicy):
         return self._action(time_step, policy_state, seed)
 
     def _values(self, observation: Any) -> tf.Tensor:
-        """`q_values`, of observations that match the spec."""
+        """`[members, batch, choices]`, of observations that match the spec."""
         return self.model(self.members, observation)
 
     def _mean(self, values: tf.Tensor) -> tf.Tensor:
         """Over the members, by their weights."""
         if self.log_weights is None:
             return tf.reduce_mean(values, 0)
-        return tf.reduce_sum(tf.nn.softmax(self.log_weights)[:, None, None] * values, 0)
+        weights = tf.nn.softmax(self.log_weights)[(..., *[None] * (values.shape.rank - 1))]
+        return tf.reduce_sum(weights * values, 0)
 
     @abc.abstractmethod
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
-        """The index of an action for each of a batch of steps."""
+        """An action, as it is stored, for each of a batch of steps."""
 
     def _action(
         self, time_step: ts.TimeStep, policy_state: Any, seed: Any
     ) -> policy_step.PolicyStep:
         step_type = tf.convert_to_tensor(time_step.step_type)
-        leaves = tf.nest.flatten(self._conform(time_step.observation, step_type.shape.rank))
+        spec, rank = self.time_step_spec.observation, step_type.shape.rank
+        leaves = tf.nest.flatten(_conform(time_step.observation, spec, "observations", rank))
         return policy_step.PolicyStep(self._compiled(step_type, *leaves), (), ())
 
     def _choose_flat(self, step_type: tf.Tensor, *leaves: tf.Tensor) -> Any:
@@ -71,29 +99,26 @@ class EnsemblePolicy(tf_policy.TFPolicy):
                 for leaf, leaf_spec in zip(leaves, tf.nest.flatten(spec), strict=True)
             ],
         )
-        index = self._choose(tf.cast(tf.reshape(step_type, [-1]), tf.int32), observation)
-        return self._as_action(tf.reshape(index, tf.shape(step_type)))
+        stored = self._choose(tf.cast(tf.reshape(step_type, [-1]), tf.int32), observation)
+        return self.model.actions.in_spec(stored, tf.shape(step_type))
 
-    def _as_action(self, index: tf.Tensor) -> Any:
-        return in_spec(index, self.action_spec)
 
-    def _conform(self, observations: Any, outer_rank: int = 1) -> Any:
-        """Converts observations to the spec's dtypes, after checking their shapes."""
-        spec = self.time_step_spec.observation
-        leaves = []
-        for leaf, leaf_spec in zip(
-            nest_utils.flatten_up_to(spec, observations, check_types=False),
-            tf.nest.flatten(spec),
-            strict=True,
-        ):
-            leaf = tf.convert_to_tensor(leaf)
-            if not leaf.shape.is_compatible_with([None] * outer_rank + leaf_spec.shape):
-                raise ValueError(
-                    f"Expected observations of shape {['batch'] * outer_rank} + "
-                    f"{leaf_spec.shape.as_list()}, got {leaf.shape}."
-                )
-            leaves.append(leaf if leaf.dtype == leaf_spec.dtype else tf.cast(leaf, leaf_spec.dtype))
-        return tf.nest.pack_sequence_as(spec, leaves)
+def _conform(values: Any, spec: Any, name: str, outer_rank: int = 1) -> Any:
+    """Converts a nest to the spec's dtypes, after checking its shapes."""
+    leaves = []
+    for leaf, leaf_spec in zip(
+        nest_utils.flatten_up_to(spec, values, check_types=False),
+        tf.nest.flatten(spec),
+        strict=True,
+    ):
+        leaf = tf.convert_to_tensor(leaf)
+        if not leaf.shape.is_compatible_with([None] * outer_rank + leaf_spec.shape):
+            raise ValueError(
+                f"Expected {name} of shape {['batch'] * outer_rank} + "
+                f"{leaf_spec.shape.as_list()}, got {leaf.shape}."
+            )
+        leaves.append(leaf if leaf.dtype == leaf_spec.dtype else tf.cast(leaf, leaf_spec.dtype))
+    return tf.nest.pack_sequence_as(spec, leaves)
 
 
 def _untracked(function: Any) -> Any:

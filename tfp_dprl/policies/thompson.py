@@ -55,7 +55,7 @@ class ThompsonPolicy(EnsemblePolicy):
         # For each environment: its member; its steps so far, `fits` when it got the member, and
         # the member's number.
         self.held, self.clocks = Resizable(tf.float32, members.shape[1:]), Resizable(tf.int64, [3])
-        self.trail = Resizable(tf.float32, [_TRAIL])
+        self.trail = Resizable(tf.float32, [_TRAIL * model.actions.parts])
         self.turn, self.turn_began, self.period = (
             tf.Variable(value, dtype=tf.int64, trainable=False) for value in (0, 0, redraw_period)
         )
@@ -67,10 +67,11 @@ class ThompsonPolicy(EnsemblePolicy):
 
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
         count, fits = tf.size(step_type), self.fits.read_value()
+        actions, parts = self.model.actions, self.model.actions.parts
         clocks, trail = tf.cond(
             self._num_environments == count,
             lambda: (self.clocks.read(), self.trail.read()),
-            lambda: (tf.zeros([count, 3], tf.int64), tf.zeros([count, _TRAIL])),
+            lambda: (tf.zeros([count, 3], tf.int64), tf.zeros([count, _TRAIL * parts])),
         )
         (age, fitted, index), is_last = tf.unstack(clocks, 3, 1), step_type == LAST
         finished = tf.reduce_max(age * tf.cast(is_last, tf.int64))
@@ -87,10 +88,11 @@ class ThompsonPolicy(EnsemblePolicy):
         self.clocks.assign(tf.stack([age + 1, tf.where(renews, fits, fitted), index], 1))
 
         trail = tf.where(age[:, None] > 0, trail, float("inf"))
-        values, marks = self.model.explore(self.held.read(), observation, trail)
-        action = self.model.actions.best(values, observation, self.seeds())
-        taken = tf.gather(marks, action[:, None], batch_dims=1)
-        self.trail.assign(tf.concat([trail[:, 1:], taken], 1))
+        steps = tf.reshape(trail, [-1, _TRAIL, parts])
+        values, marks = self.model.explore(self.held.read(), observation, steps)
+        action = actions.best(values, observation, self.seeds())
+        taken = tf.gather(marks, actions.places(action), batch_dims=1)
+        self.trail.assign(tf.concat([trail[:, parts:], taken], 1))
         return action
 
     def _renew(
@@ -123,7 +125,8 @@ class ThompsonPolicy(EnsemblePolicy):
         drawn = self._draw_members(tf.size(state), member_seed)
         member = tf.where(state == 0, drawn, state - 1)
         values = tf.gather(tf.transpose(self._values(observation), [1, 0, 2]), member, batch_dims=1)
-        return self._as_action(self.model.actions.best(values, observation, tie_seed)), member + 1
+        stored = self.model.actions.best(values, observation, tie_seed)
+        return self.model.actions.in_spec(stored, tf.shape(state)), member + 1
 
     def _draw_members(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         if self.log_weights is None:

@@ -1,34 +1,95 @@
-"""The actions that an agent chooses among, and which of them an observation allows."""
+"""The actions that an agent chooses among, and which of them an observation allows.
 
+An action has one or more *parts*, each with the same number of *choices*. A network gives a value
+for every choice of every part, and an action is worth the mean over its parts (Seyde et al., 2023).
+So the best action is the best choice in each, at a cost that is linear in their number.
+"""
+
+import abc
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
+from tfp_dprl.rl import parabolas, targets
 from tfp_dprl.rl import transitions as tr
 
 Splitter: TypeAlias = Callable[[Any], tuple[Any, tf.Tensor]]
 
+_MOST_VALUES = 65_536
+_MOST_COMBINATIONS = 32  # So few are cheap to value one by one, which misses no interaction.
 
-class DiscreteActions:
-    """One bounded integer, numbered from 0 inside the library, under an optional mask.
+# What one parabola over an entry's range leaves out counts for this much, and so is learnt later.
+_DETAIL = 0.15
+
+
+def from_spec(spec: Any, observation_spec: Any, splitter: Splitter | None, bins: int) -> "Actions":
+    """The actions of a spec, or a ValueError that says why it cannot be used."""
+    leaves = tf.nest.flatten(spec)
+    if len(leaves) != 1 or not leaves[0].shape.num_elements():
+        raise ValueError(
+            f"action_spec must be one array of a fixed shape, got {spec}. Join several into one "
+            "bounded vector, such as Gymnasium's Box or MultiDiscrete."
+        )
+    (leaf,) = leaves
+    if not (leaf.dtype.is_integer or leaf.dtype.is_floating):
+        raise ValueError(f"Actions must be integers or floats, got {spec}. Use int32 for flags.")
+    largest = float(min(leaf.dtype.max, 1e30))  # Specs say "no bound" with their dtype's limit.
+    if not hasattr(leaf, "maximum") or (
+        leaf.dtype.is_floating and not np.all(np.abs(_bounds(leaf)) < largest)
+    ):
+        raise ValueError(
+            f"action_spec must have finite bounds, got {spec}. Give it the range that is worth "
+            "trying: a BoundedArraySpec, or in Gymnasium a Box with finite low and high."
+        )
+    if leaf.dtype.is_floating:
+        return BoxActions(spec, observation_spec, splitter, bins)
+    kind = DiscreteActions if leaf.shape.num_elements() == 1 else FactoredActions
+    return kind(spec, observation_spec, splitter)
+
+
+class Actions(abc.ABC):
+    """Maps between values, actions as they are stored, and actions as the environment takes them.
 
     Args:
       spec: The action spec.
       observation_spec: The spec of what `splitter` takes.
       splitter: Maps observations to the network's input and a mask of allowed actions.
+      parts: Of an action.
+      choices: In each part.
+      mask_size: The length of a mask.
 
     Attributes:
-      count: The number of actions.
+      count: The number of values, `parts * choices`.
+      layout: Of those values.
+      stored_spec: Of an action in a `Transition`.
       input_spec: What the splitter leaves of an observation for the network.
     """
 
-    def __init__(self, spec: Any, observation_spec: Any, splitter: Splitter | None = None) -> None:
-        (leaf,) = tf.nest.flatten(spec)
+    stored_spec: tf.TensorSpec
+
+    def __init__(
+        self,
+        spec: Any,
+        observation_spec: Any,
+        splitter: Splitter | None,
+        parts: int,
+        choices: int,
+        mask_size: int,
+    ) -> None:
+        self.spec, self.parts, self.choices, self.count = spec, parts, choices, parts * choices
+        if not 1 <= self.count <= _MOST_VALUES:
+            raise ValueError(
+                f"action_spec must allow 1 to {_MOST_VALUES:,} actions, counting each entry of a "
+                f"vector apart; got {self.count:,}."
+            )
+        (self._leaf,) = tf.nest.flatten(spec)
+        self.layout = targets.Layout(parts, self._leaf.dtype.is_floating)
+        self._low, self._high = _bounds(self._leaf)
         self._observation_spec, self._splitter = observation_spec, splitter
-        self.count = int(leaf.maximum.item()) - int(leaf.minimum.item()) + 1
-        self.input_spec = network_input_spec(observation_spec, self.count, splitter)
+        self.input_spec = network_input_spec(observation_spec, mask_size, splitter)
 
     @property
     def has_mask(self) -> bool:
@@ -39,33 +100,210 @@ class DiscreteActions:
         return observation if self._splitter is None else self._splitter(observation)[0]
 
     def allowed(self, observation: Any) -> tf.Tensor:
-        """Which actions may be taken, `[batch, actions]`."""
+        """Which choices may be made, `[batch, count]`."""
         if self._splitter is None:
             return tf.fill([tr.batch_size(observation), self.count], True)
         return tf.cast(self._splitter(tr.dense(observation, self._observation_spec))[1], tf.bool)
 
+    def stored(self, action: Any) -> tf.Tensor:
+        """The environment's actions as a `Transition` holds them, with the same outer axes."""
+        (leaf,) = tf.nest.flatten(action)
+        outer = tf.shape(leaf)[: leaf.shape.rank - self._leaf.shape.rank]
+        shape = tf.concat([outer, tf.constant(self.stored_spec.shape.as_list(), tf.int32)], 0)
+        return tf.reshape(tf.cast(leaf, self.stored_spec.dtype), shape) - self._origin
+
+    def in_spec(self, stored: tf.Tensor, outer: tf.Tensor) -> Any:
+        """A batch of stored actions as the environment takes them, with these outer axes."""
+        shape = tf.concat([outer, tf.constant(self._leaf.shape.as_list(), tf.int32)], 0)
+        return tf.nest.pack_sequence_as(self.spec, [tf.reshape(self._played(stored), shape)])
+
+    def in_bounds(self, stored: tf.Tensor) -> tf.Tensor:
+        """For each entry."""
+        low, high = (self._as_stored(bound) - self._origin for bound in (self._low, self._high))
+        return (stored >= low) & (stored <= high)
+
+    def describe_bounds(self) -> str:
+        return f"{self._leaf.minimum.tolist()} to {self._leaf.maximum.tolist()}"
+
+    @abc.abstractmethod
+    def places(self, stored: tf.Tensor) -> tf.Tensor:
+        """Which of the `count` values each part's choice has, `[..., parts]`."""
+
+    def smoothed(self, outputs: tf.Tensor) -> tf.Tensor:
+        """A network's `[..., count]` outputs, mixed so that like choices learn from each other."""
+        return outputs
+
+    def at(self, values: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
+        """The value of one action in each row of `[..., count]` values."""
+        return tf.reduce_sum(values * self._shares(stored), -1)
+
+    @abc.abstractmethod
     def best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
         """The allowed action of highest value in each row. With a seed, ties break at random."""
-        if self.has_mask:
-            values = tf.where(self.allowed(observation), values, -math.inf)
-        if seed is not None:
-            is_best = values == tf.reduce_max(values, 1, keepdims=True)
-            values = tf.where(is_best, tf.random.stateless_uniform(tf.shape(values), seed), -1.0)
-        return tf.argmax(values, 1, tf.int32)
 
     def sample(self, observation: Any, seed: tf.Tensor) -> tf.Tensor:
         """An allowed action for each observation, uniformly."""
         return self.best(tf.zeros([tr.batch_size(observation), self.count]), observation, seed)
 
+    def permits(self, observation: Any, stored: tf.Tensor) -> tf.Tensor:
+        """Whether each observation allows its action."""
+        allowed = tf.gather(self.allowed(observation), self.places(stored), batch_dims=1)
+        return tf.reduce_all(allowed, 1)
 
-def in_spec(index: tf.Tensor, spec: Any) -> Any:
-    """Numbered actions as the environment takes them."""
-    (leaf,) = tf.nest.flatten(spec)
-    action = tf.cast(index + int(leaf.minimum.item()), leaf.dtype)
-    return tf.nest.pack_sequence_as(spec, [action[(..., *[None] * leaf.shape.rank)]])
+    @property
+    def _origin(self) -> tf.Tensor:
+        """What is stored as 0."""
+        return self._as_stored(self._low)
+
+    def _as_stored(self, entries: np.ndarray) -> tf.Tensor:
+        return tf.constant(entries.reshape(self.stored_spec.shape), self.stored_spec.dtype)
+
+    def _played(self, stored: tf.Tensor) -> tf.Tensor:
+        return tf.cast(stored + self._origin, self._leaf.dtype)
+
+    def _shares(self, stored: tf.Tensor) -> tf.Tensor:
+        """What each value counts for in that of an action, `[..., count]`."""
+        chosen = tf.one_hot(self.places(stored) % self.choices, self.choices)
+        return self._joined(chosen) / self.parts
+
+    def _joined(self, by_part: tf.Tensor) -> tf.Tensor:
+        """`[..., parts, choices]` as `[..., count]`."""
+        return tf.reshape(by_part, tf.concat([tf.shape(by_part)[:-2], [self.count]], 0))
+
+    def _best_choices(self, values: tf.Tensor, observation: Any, seed: Any) -> tf.Tensor:
+        """`[batch, parts]`."""
+        values = tf.reshape(
+            tf.where(self.allowed(observation), values, -math.inf), [-1, self.parts, self.choices]
+        )
+        if seed is not None:
+            is_best = values == tf.reduce_max(values, 2, keepdims=True)
+            values = tf.where(is_best, tf.random.stateless_uniform(tf.shape(values), seed), -1.0)
+        return tf.argmax(values, 2, tf.int32)
 
 
-def network_input_spec(observation_spec: Any, num_actions: int, splitter: Splitter | None) -> Any:
+class DiscreteActions(Actions):
+    """One bounded integer, which is stored counted from 0."""
+
+    stored_spec = tr.ONE_INTEGER
+
+    def __init__(self, spec: Any, observation_spec: Any, splitter: Splitter | None = None) -> None:
+        low, high = _bounds(*tf.nest.flatten(spec))
+        count = int(high.item()) - int(low.item()) + 1
+        super().__init__(spec, observation_spec, splitter, 1, count, count)
+
+    def places(self, stored: tf.Tensor) -> tf.Tensor:
+        return stored[..., None]
+
+    def best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
+        return self._best_choices(values, observation, seed)[:, 0]
+
+
+class FactoredActions(Actions):
+    """An array of bounded integers, which is stored flat and counted from 0.
+
+    Each entry is a part, unless their combinations are few enough to be the choices of one. A mask
+    has a flag for each value of the first entry, then for each of the second, and so on.
+    """
+
+    def __init__(self, spec: Any, observation_spec: Any, splitter: Splitter | None = None) -> None:
+        low, high = _bounds(*tf.nest.flatten(spec))
+        sizes = [int(top) - int(bottom) + 1 for bottom, top in zip(low, high, strict=True)]
+        self._are_joint = math.prod(sizes) <= _MOST_COMBINATIONS
+        shape = (1, math.prod(sizes)) if self._are_joint else (len(sizes), max(sizes))
+        super().__init__(spec, observation_spec, splitter, *shape, sum(sizes))
+        self.stored_spec = tf.TensorSpec([len(sizes)], tf.int32)
+        self._sizes = np.array(sizes, np.int32)
+        self._strides = np.ones_like(self._sizes)
+        if self._are_joint:
+            self._strides[:-1] = np.cumprod(sizes[:0:-1])[::-1]
+
+    def allowed(self, observation: Any) -> tf.Tensor:
+        # `[entries, choices]`: the value that a choice gives an entry, and its place in a mask.
+        digits = np.arange(self.choices) // self._strides[:, None]
+        exists = self._are_joint | (digits < self._sizes[:, None])
+        flags = digits % self._sizes[:, None] + (np.cumsum(self._sizes) - self._sizes)[:, None]
+        allowed = tf.broadcast_to(exists, [tr.batch_size(observation), *exists.shape])
+        if self.has_mask:
+            allowed &= tf.gather(super().allowed(observation), flags, axis=1)
+        return tf.reduce_all(allowed, 1) if self._are_joint else self._joined(allowed)
+
+    def places(self, stored: tf.Tensor) -> tf.Tensor:
+        if self._are_joint:
+            return tf.reduce_sum(stored * self._strides, -1, keepdims=True)
+        return stored + self.choices * tf.range(self.parts)
+
+    def best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
+        return self._best_choices(values, observation, seed) // self._strides % self._sizes
+
+
+class BoxActions(Actions):
+    """An array of bounded floats, which is stored flat. Each entry is a part.
+
+    Its choices are `bins` evenly spaced points, both bounds among them. Between those, a value lies
+    on the parabola through the nearest three, so the best action can be anywhere.
+    """
+
+    def __init__(
+        self, spec: Any, observation_spec: Any, splitter: Splitter | None, bins: int
+    ) -> None:
+        if splitter is not None:
+            raise ValueError(
+                "A mask needs integer actions. With continuous ones, leave out "
+                "observation_and_action_constraint_splitter, and clip them in the environment."
+            )
+        size = tf.nest.flatten(spec)[0].shape.num_elements()
+        super().__init__(spec, observation_spec, None, size, bins, 0)
+        self.stored_spec = tf.TensorSpec([size], tf.float32)
+        powers = np.vander(np.linspace(-1, 1, bins), 3)
+        self._parabola = (powers @ np.linalg.pinv(powers)).astype(np.float32)
+
+    def smoothed(self, outputs: tf.Tensor) -> tf.Tensor:
+        mixing = _DETAIL * np.eye(self.choices, dtype=np.float32) + (1 - _DETAIL) * self._parabola
+        return tf.reshape(tf.reshape(outputs, [-1, self.choices]) @ mixing, tf.shape(outputs))
+
+    def places(self, stored: tf.Tensor) -> tf.Tensor:
+        nearest = tf.cast(self._in_bins(stored) + 0.5, tf.int32)
+        return nearest + self.choices * tf.range(self.parts)
+
+    def best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
+        by_part = tf.reshape(values, [-1, self.parts, self.choices])
+        return self._from_bins(
+            parabolas.peak(by_part, self._best_choices(values, observation, seed))
+        )
+
+    def sample(self, observation: Any, seed: tf.Tensor) -> tf.Tensor:
+        shape = [tr.batch_size(observation), self.parts]
+        return self._from_bins(tf.random.stateless_uniform(shape, seed, 0, self.choices - 1))
+
+    @property
+    def _origin(self) -> tf.Tensor:
+        return tf.zeros([])
+
+    def _played(self, stored: tf.Tensor) -> tf.Tensor:
+        # In the spec's own precision, where a bound may round another way than in float32.
+        return tf.maximum(tf.minimum(tf.cast(stored, self._leaf.dtype), self._high), self._low)
+
+    def _shares(self, stored: tf.Tensor) -> tf.Tensor:
+        return self._joined(parabolas.shares(self._in_bins(stored), self.choices)) / self.parts
+
+    def _in_bins(self, stored: tf.Tensor) -> tf.Tensor:
+        low, high = self._as_stored(self._low), self._as_stored(self._high)
+        share = tf.math.divide_no_nan(stored - low, high - low)
+        return (self.choices - 1) * tf.clip_by_value(share, 0, 1)
+
+    def _from_bins(self, position: tf.Tensor) -> tf.Tensor:
+        low, high = self._as_stored(self._low), self._as_stored(self._high)
+        share = position / (self.choices - 1)
+        return tf.maximum(tf.minimum((1 - share) * low + share * high, high), low)
+
+
+def _bounds(leaf: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Of each entry, flat."""
+    low, high = (np.broadcast_to(x, leaf.shape).ravel() for x in (leaf.minimum, leaf.maximum))
+    return low, high
+
+
+def network_input_spec(observation_spec: Any, mask_size: int, splitter: Splitter | None) -> Any:
     """Traces the splitter, to check it and to learn what it leaves for the network."""
     if splitter is None:
         return observation_spec
@@ -91,9 +329,10 @@ def network_input_spec(observation_spec: Any, num_actions: int, splitter: Splitt
             "in a graph. It must map a batch of observations to (network input, mask) with "
             f"TensorFlow operations alone: no NumPy, no Python `if` on values. Cause: {error}"
         ) from error
-    if not found["mask"].is_compatible_with([None, num_actions]):
+    if not found["mask"].is_compatible_with([None, mask_size]):
         raise ValueError(
             f"observation_and_action_constraint_splitter gave a mask of shape {found['mask']}; "
-            f"it must be [batch, {num_actions}], with one entry per action."
+            f"it must be [batch, {mask_size}], with one entry per action, "
+            "or for a vector of actions one per value of each entry."
         )
     return found["spec"]

@@ -8,11 +8,13 @@ import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl.actions import DiscreteActions
+from tfp_dprl.rl.actions import Actions
 from tfp_dprl.rl.states import States
 from tfp_dprl.rl.store import Rows
 
 tfd = tfp.distributions
+
+_TRIAL_DRAWS = 256
 
 
 class BaseMeasure:
@@ -25,6 +27,7 @@ class BaseMeasure:
         are named like the fields of `Transition`.
       spec: The observation spec.
       actions: Says which actions a state allows.
+      action_source: A TFP distribution over the actions that complete a state; None is uniform.
       reward_mean: Of completed transitions, in units of the return scale.
       reward_std: Likewise.
     """
@@ -33,7 +36,8 @@ class BaseMeasure:
         self,
         source: States | tfp.distributions.Distribution,
         spec: Any,
-        actions: DiscreteActions,
+        actions: Actions,
+        action_source: tfp.distributions.Distribution | None = None,
         *,
         reward_mean: float,
         reward_std: float,
@@ -41,10 +45,15 @@ class BaseMeasure:
         self._source: Any = source
         self._spec, self._actions = spec, actions
         self._reward_mean, self._reward_std = reward_mean, reward_std
+        self._action_source = action_source
+        if action_source is not None:
+            self._check_action_source()
         if isinstance(source, States):
             source._check(spec)
         elif isinstance(source, tfd.Distribution):
-            self._from_distribution(tf.constant(2), _seeds.as_pair(0))  # Checks its shapes.
+            atoms = self._from_distribution(tf.constant(2), _seeds.as_pair(0))  # Checks its shapes.
+            if isinstance(atoms, tr.Transition) and action_source is not None:
+                raise ValueError("This base_measure draws actions itself; leave out prior_actions.")
         else:
             raise ValueError(
                 "base_measure must be a TFP distribution or one of rl.SeenStates, "
@@ -64,14 +73,39 @@ class BaseMeasure:
         else:
             atoms = self._from_distribution(count, source_seed)
         if not isinstance(atoms, tr.Transition):
-            action = self._actions.sample(atoms, action_seed)
+            action = self._draw_actions(atoms, action_seed)
             reward = tf.random.stateless_normal(
                 [count], reward_seed, self._reward_mean, self._reward_std
             )
             atoms = tr.Transition(atoms, action, reward * scale, tf.zeros([count]), atoms)
-        return atoms, tf.gather(
-            self._actions.allowed(atoms.observation), atoms.action, batch_dims=1
-        )
+        is_inside = tf.reduce_all(tr.flat_rows(self._actions.in_bounds(atoms.action)), 1)
+        inside = self._actions.sample(atoms.observation, action_seed)  # Weighs nothing.
+        action = tf.where(is_inside[(..., *[None] * (inside.shape.rank - 1))], atoms.action, inside)
+        usable = is_inside & self._actions.permits(atoms.observation, action)
+        return atoms._replace(action=action), usable
+
+    def _draw_actions(self, observation: Any, seed: tf.Tensor) -> tf.Tensor:
+        if self._action_source is None:
+            return self._actions.sample(observation, seed)
+        count = tr.batch_size(observation)
+        return self._actions.stored(self._action_source.sample(count, seed=seed))
+
+    def _check_action_source(self) -> None:
+        source: Any = self._action_source
+        (wanted,) = tf.nest.flatten(self._actions.spec)
+        is_single = isinstance(source, tfd.Distribution) and not tf.nest.is_nested(source.dtype)
+        draws = source.sample(_TRIAL_DRAWS, seed=_seeds.as_pair(0)) if is_single else None
+        if draws is None or draws.shape[1:] != wanted.shape:
+            raise ValueError(
+                "prior_actions must be a TFP distribution whose draws have the action spec's "
+                f"shape, {wanted.shape}; got {source!r}."
+            )
+        is_inside = tr.flat_rows(self._actions.in_bounds(self._actions.stored(draws)))
+        if not tf.reduce_any(tf.reduce_all(is_inside, 1)):
+            raise ValueError(
+                f"None of {_TRIAL_DRAWS} draws of prior_actions was within the action spec's "
+                f"range, {self._actions.describe_bounds()}. Move or narrow it."
+            )
 
     def _from_distribution(self, count: tf.Tensor, seed: tf.Tensor) -> Any:
         draws = self._source.sample(count, seed=seed)
@@ -80,7 +114,7 @@ class BaseMeasure:
         if isinstance(named, Mapping) and set(named) == set(tr.Transition._fields):
             real = tf.TensorSpec([], tf.float32)
             draws = tr.Transition(**named)
-            spec = tr.Transition(spec, tf.TensorSpec([], tf.int32), real, real, spec)
+            spec = tr.Transition(spec, self._actions.stored_spec, real, real, spec)
         parts, specs = tf.nest.flatten(draws), tf.nest.flatten(spec)
         shapes, wanted = [part.shape[1:] for part in parts], [leaf.shape for leaf in specs]
         if len(shapes) != len(wanted) or not all(

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfp_dprl.rl.resizable import Resizable
-from tfp_dprl.rl.transitions import Transition
+from tfp_dprl.rl.transitions import ONE_INTEGER, Transition, fingerprint
 
 # TF-Agents' step types, and one for padding.
 FIRST, MID, LAST, _PADDING = 0, 1, 2, -1
+
+_MOST_CHANCE = 0.1  # Of repeated steps. If more end differently, circles are put down to chance.
 
 
 class Frames(NamedTuple):
@@ -148,13 +150,20 @@ class FrameStream(tf.Module):
       observation_spec: A `tf.TensorSpec`, or a nest of them.
       steps: The most rewards in a transition.
       gamma: The discount factor.
+      action_spec: Of an action as it is stored.
     """
 
-    def __init__(self, observation_spec: Any, steps: int, gamma: float) -> None:
+    def __init__(
+        self,
+        observation_spec: Any,
+        steps: int,
+        gamma: float,
+        action_spec: tf.TensorSpec = ONE_INTEGER,
+    ) -> None:
         super().__init__()
         self._steps, self._gamma = steps, gamma
         integer, real = tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)
-        specs = Frames(integer, observation_spec, integer, integer, real, real)
+        specs = Frames(integer, observation_spec, action_spec, integer, real, real)
         self._tail = [Resizable(s.dtype, [steps, *s.shape]) for s in tf.nest.flatten(specs)]
 
     @property
@@ -201,22 +210,37 @@ class NearbyFrameStream(FrameStream):
     From a far state it is safe, and spares the first action the blame for later exploration. So
     it is from the very same state, which the network has no need to tell apart.
 
+    Steps are also joined while the agent circles for nothing. Only the discount then tells a useful
+    step from a wasted one, and it shows that the network cannot resolve one step of that. Where
+    chance brings states back, a circle shows no such thing.
+
     Args:
-      observation_spec: As for `FrameStream`, like `steps` and `gamma`.
+      observation_spec: As for `FrameStream`, like `steps`, `gamma` and `action_spec`.
       locate: Maps a batch of observations to vectors, of which near ones are less than 1 apart.
+
+    Attributes:
+      repeats: How often an action was soon taken again in the same state, and how often it then
+        led elsewhere.
     """
 
     def __init__(
-        self, observation_spec: Any, steps: int, gamma: float, locate: Callable[[Any], tf.Tensor]
+        self,
+        observation_spec: Any,
+        steps: int,
+        gamma: float,
+        locate: Callable[[Any], tf.Tensor],
+        action_spec: tf.TensorSpec = ONE_INTEGER,
     ) -> None:
-        super().__init__(observation_spec, steps, gamma)
+        super().__init__(observation_spec, steps, gamma, action_spec)
         self._locate = locate
         # `locate` changes as the agent learns, and a second verdict on the tail could drop a step.
         self.verdicts = Resizable(tf.bool, [steps, steps - 1])
+        self.repeats = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
 
     def advance(self, frames: Frames) -> None:
         last = tf.nest.map_structure(lambda x: x[:, -2 * self._steps :], self._with_tail(frames))
         self.verdicts.assign(self._joins(last)[:, -self._steps :])
+        self._count_repeats(self._with_tail(frames))
         super().advance(frames)
 
     def _joins(self, frames: Frames) -> tf.Tensor:
@@ -237,4 +261,37 @@ class NearbyFrameStream(FrameStream):
             lambda: tf.zeros([shape[0], steps, steps - 1], tf.bool),
         )
         distances = tf.stack(squares, 2)
-        return tf.concat([earlier, (distances > 0) & (distances < 1)], 1)
+        is_near = (distances > 0) & (distances < 1)
+        return tf.concat([earlier, is_near | self._circles(frames)[..., None]], 1)
+
+    def _circles(self, frames: Frames) -> tf.Tensor:
+        """For each frame after the tail: did the steps to it bring nothing, and repeat a state?"""
+        states, _, goes_on = self._recent(frames)
+        pairs = tf.math.count_nonzero(states[..., None] == states[..., None, :], [2, 3])
+        is_steady = self.repeats[1] <= _MOST_CHANCE * self.repeats[0]
+        return is_steady & (pairs > self._steps + 1) & goes_on
+
+    def _count_repeats(self, frames: Frames) -> None:
+        states, moves, goes_on = self._recent(frames)
+        again = (moves[..., :-2] == moves[..., -2:-1]) & goes_on[..., None]
+        differs = again & (states[..., 1:-1] != states[..., -1:])
+        self.repeats.assign_add([tf.reduce_sum(tf.cast(x, tf.float64)) for x in (again, differs)])
+
+    def _recent(self, frames: Frames) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Of each frame after the tail and those just before it, `[environments, time, steps + 1]`.
+
+        Returns keys of their states, keys of those with their actions, and whether they are all of
+        one episode, with no reward between them.
+        """
+        shape = tf.shape(frames.reward)
+        observation, action = tf.nest.map_structure(
+            lambda x: tf.reshape(x, [-1, *x.shape[2:]]), (frames.observation, frames.action)
+        )
+        states = fingerprint(observation)
+        recent = tf.range(shape[1] - self._steps)[:, None] + tf.range(self._steps + 1)
+        states, moves, step_types, rewards = (
+            tf.gather(tf.reshape(x, shape), recent, axis=1)
+            for x in (states, fingerprint((states, action)), frames.step_type, frames.reward)
+        )
+        goes_on = (step_types[..., 1:] == MID) & (rewards[..., :-1] == 0)
+        return states, moves, tf.reduce_all(goes_on, 2)

@@ -76,23 +76,28 @@ class Leverage(tf.Module):
             variable.assign(tf.cast(keep, tf.float64) * variable)
 
     def add(self, vectors: Vectors, actions: tf.Tensor, counts: tf.Tensor) -> None:
-        """Counts each state and action `counts` times. It shows from the next `directions`."""
+        """Counts each state `counts` times for each of its `[batch, parts]` actions.
+
+        It shows from the next `directions`.
+        """
         num_actions, counts = self.shape[1], tf.cast(counts, tf.float64)
         features = tf.cast(self._features(vectors), tf.float64) * tf.sqrt(counts)[:, None]
+        states = tf.range(tf.size(actions)) // actions.shape[1]
+        actions = tf.reshape(actions, [-1])
         present, _ = tf.unique(actions)
 
         def add_action(i: tf.Tensor) -> None:
-            rows = features[actions == present[i]]
+            rows = tf.gather(features, states[actions == present[i]])
             self.gram.scatter_nd_add([[present[i]]], tf.matmul(rows, rows, transpose_a=True)[None])
 
         repeat(tf.size(present), add_action)
         if isinstance(vectors, Sparse):
-            places = tf.stack([vectors.position, actions], 1)
-            visits = tf.scatter_nd(places, counts, self.squares.shape)
+            places = tf.stack([tf.gather(vectors.position, states), actions], 1)
+            visits = tf.scatter_nd(places, tf.gather(counts, states), self.squares.shape)
             rest, peak = (_fourth(tf.cast(x, tf.float64))[:, None] for x in vectors[1:])
             added = peak * visits + rest * (tf.reduce_sum(visits, 0) - visits)
         else:
-            each = _fourth(tf.cast(vectors, tf.float64)) * counts[:, None]
+            each = tf.gather(_fourth(tf.cast(vectors, tf.float64)) * counts[:, None], states)
             added = tf.transpose(tf.math.unsorted_segment_sum(each, actions, num_actions))
         self.squares.assign_add(added)
 

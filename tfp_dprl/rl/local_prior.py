@@ -108,7 +108,9 @@ class ValuesWithLocalPrior(ValueModel):
         projected = self._project(batch.vectors, member.drawn, shared=False)
         leverage = self.leverage(batch.vectors, projected, shared=False)[:, 0]
         marks = projected[:, 0, :, 0]  # Random, and equal for an equal state, action and draw.
-        repeats = tf.reduce_sum(tf.cast(marks[..., None] == trail[:, None], tf.float32), 2)
+        by_part = tf.reshape(marks, [-1, 1, self.actions.parts, self.actions.choices])
+        repeats = tf.reduce_sum(tf.cast(by_part == trail[..., None], tf.float32), 1)
+        repeats = tf.reshape(repeats, [-1, self.actions.count])
         earlier = 1 / (1 + repeats * leverage)  # The share of the count that is not in the trail.
         prior = self._prior_values(member.drawn, projected)[:, 0]
         values = targets.mixed(values, self.odds(earlier * leverage, batch.vectors), prior)

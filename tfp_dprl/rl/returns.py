@@ -19,6 +19,7 @@ _COST_FACTOR = 3.0
 _REPAYING_REWARDS = 4.0
 _STEEPNESS = 4.0  # Beyond that they soon count in full, lest a first small reward end a search.
 _FREE_SHARE = 0.05  # Of steps. With fewer, costs are the price of staying too, and count for less.
+_NEXT_TO_NOTHING = 0.01  # Of the largest cost. A continuous action is seldom exactly at rest.
 
 
 class Extreme(tf.Module):
@@ -62,9 +63,11 @@ class ReturnScale(tf.Module):
         super().__init__()
         self.gamma = gamma
         self.rewards, self.penalties, self.gains, self.costs = (Extreme() for _ in range(4))
+        self.lasting = Extreme()  # Rewards that did not end their episode, and so can add up.
         self.running = Resizable(tf.float32, [2])  # Each environment's return so far, and age.
         self.streaks = Resizable(tf.float32, [2])  # Its faded sum of rewards, and that sum's peak.
-        self.free = tf.Variable(0.0, trainable=False)  # How many steps cost nothing.
+        self.free = tf.Variable(0.0, trainable=False)  # How many steps cost next to nothing.
+        self.silent = tf.Variable(0.0, trainable=False)  # How many had a reward of exactly 0.
         self.sums = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
 
     def largest_reward(self) -> tf.Tensor:
@@ -84,10 +87,16 @@ class ReturnScale(tf.Module):
         scale = tf.reduce_max([self.gains.value(), reward, unrepaid])
         return tf.where(scale > 0, scale, tf.where(largest > 0, largest, 1.0))
 
+    def silence(self) -> tf.Tensor:
+        """The share of steps that brought neither a reward nor a cost."""
+        return tf.math.divide_no_nan(self.silent, self.rewards.total)
+
     def observe_frames(self, frames: Frames) -> None:
         """Takes the next frames of each environment."""
         acted = tf.cast(frames.acted, tf.float32)
-        self._observe_rewards(tf.reshape(frames.reward, [-1]), tf.reshape(acted, [-1]))
+        self._observe_rewards(
+            *(tf.reshape(x, [-1]) for x in (frames.reward, frames.discount, acted))
+        )
         count, length = tf.unstack(tf.shape(acted))
         self.running.grow(count)
         so_far, age = tf.unstack(self.running.read(), 2, 1)
@@ -136,7 +145,7 @@ class ReturnScale(tf.Module):
 
     def observe_sample(self, batch: Transition, counts: tf.Tensor, keep: tf.Tensor | float) -> None:
         """Takes transitions in no order. A return is then the mean reward times the horizon."""
-        self._observe_rewards(batch.reward, counts, keep)
+        self._observe_rewards(batch.reward, batch.discount, counts, keep)
         largest = self.largest_reward()
         rewards = tf.clip_by_value(batch.reward, -largest, largest)
         added = tf.linalg.matvec([rewards, 1 - self.gamma * batch.discount], counts)
@@ -145,11 +154,18 @@ class ReturnScale(tf.Module):
         self._observe_returns(typical[None], -typical[None], float(_SIGHTINGS))
 
     def _observe_rewards(
-        self, rewards: tf.Tensor, counts: tf.Tensor, keep: tf.Tensor | float = 1.0
+        self,
+        rewards: tf.Tensor,
+        discounts: tf.Tensor,
+        counts: tf.Tensor,
+        keep: tf.Tensor | float = 1.0,
     ) -> None:
         self.rewards.add(rewards, counts, keep)
+        self.lasting.add(tf.where(discounts > 0, rewards, 0.0), counts, keep)
         self.penalties.add(-rewards, counts, keep)
-        self.free.assign(keep * self.free + tf.reduce_sum(tf.where(rewards < 0, 0.0, counts)))
+        is_free = rewards >= -_NEXT_TO_NOTHING * self.penalties.value()
+        self.free.assign(keep * self.free + tf.reduce_sum(tf.where(is_free, counts, 0.0)))
+        self.silent.assign(keep * self.silent + tf.reduce_sum(tf.where(rewards == 0, counts, 0.0)))
 
     def _observe_returns(self, gains: tf.Tensor, costs: tf.Tensor, count: float) -> None:
         self.gains.add(gains, count * tf.ones_like(gains))

@@ -55,16 +55,14 @@ class Scales(tf.Module):
     def value_range(self) -> tf.Tensor:
         """The least and the most that a state can be worth."""
         returns = self.returns
-        if self._normalize:
-            rewards = tf.stack([-returns.penalties.value(), returns.rewards.value()])
-        else:
-            rewards = tf.stack([-returns.penalties.values[0], returns.rewards.values[0]])
-        once = (
-            _REWARD_LIMIT
-            * self.return_scale()
-            * tf.sign([-returns.penalties.values[0], returns.rewards.values[0]])
+        penalty, lasting, reward = (
+            extreme.value() if self._normalize else extreme.values[0]
+            for extreme in (returns.penalties, returns.lasting, returns.rewards)
         )
-        return tf.where(rewards == 0, once, rewards * self._horizon + once)
+        repeated = tf.stack([-penalty, lasting])
+        signs = tf.sign([-returns.penalties.values[0], returns.rewards.values[0]])
+        once = _REWARD_LIMIT * self.return_scale() * signs + [0.0, reward - lasting]
+        return tf.where(repeated == 0, once, repeated * self._horizon + once)
 
     def has_doubled(self, seen: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
         """True once as much data has come as there was when this was last true.

@@ -13,6 +13,7 @@ from tfp_dprl.rl.resizable import Resizable
 
 DEFAULT_BYTES = 4 * 2**30
 _BYTES_PER_ROW = 100  # The scalar columns and an entry of the hash table.
+_BYTES_PER_ENTRY = 8  # Of an action, at most.
 
 # A fit looks at a random part of a larger store, which keeps its cost flat.
 ROWS_PER_FIT = 16_384
@@ -33,7 +34,7 @@ class Rows(NamedTuple):
       ids: `[rows]`, for `read`.
       count: `[rows]` float32, how often each transition was seen.
       state_key: `[rows]`, equal where the observation is.
-      action: `[rows]`.
+      action: As in a `Transition`.
       reward: `[rows]`.
       read: Gives the transitions of some `ids`.
     """
@@ -81,15 +82,23 @@ class TransitionStore(tf.Module):
       observation_spec: A `tf.TensorSpec`, or a nest of them.
       capacity: The most rows. By default, as many as fit in 4 GiB.
       sliding_window: Keep the latest `capacity` transitions, unmerged, and forget the rest.
+      action_spec: Of `Transition.action`, without the batch axis. By default one int32.
     """
 
     def __init__(
-        self, observation_spec: Any, *, capacity: int | None = None, sliding_window: bool = False
+        self,
+        observation_spec: Any,
+        *,
+        capacity: int | None = None,
+        sliding_window: bool = False,
+        action_spec: tf.TensorSpec | None = None,
     ) -> None:
         super().__init__()
         # How much images share is known only as they come, so their bytes are counted then.
         self._counts_bytes = capacity is None and not sliding_window
+        action_spec = action_spec or tr.ONE_INTEGER
         row_bytes = _BYTES_PER_ROW + Observations.row_bytes(observation_spec)
+        row_bytes += _BYTES_PER_ENTRY * (action_spec.shape.num_elements() - 1)
         picture_bytes = Observations.picture_bytes(observation_spec)
         if capacity is None:
             capacity = DEFAULT_BYTES // (row_bytes + sliding_window * picture_bytes)
@@ -107,7 +116,7 @@ class TransitionStore(tf.Module):
         )
         self._row_of_key = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, -1)
         self._count, self._state_key = Resizable(tf.int64), Resizable(tf.int64)
-        self._action = Resizable(tf.int32)
+        self._action = Resizable(action_spec.dtype, action_spec.shape)
         self._reward, self._discount = Resizable(tf.float32), Resizable(tf.float32)
 
     @property

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.rl.images import Image
 
+ONE_INTEGER = tf.TensorSpec([], tf.int32)
 _SMALLEST_ONE_HOT = 16  # Below it positions save nothing, and would be a second graph to build.
 
 
@@ -16,7 +17,8 @@ class Transition(NamedTuple):
 
     Attributes:
       observation: `[batch, ...]`, nested like the observation spec.
-      action: `[batch]`, counted from 0 whatever the action spec's minimum.
+      action: `[batch]` if it is one integer, and otherwise flat, `[batch, entries]`. Integers are
+        counted from 0, whatever the action spec's minimum.
       reward: `[batch]`; of an n-step transition, the discounted sum.
       discount: `[batch]`: 0 where the episode terminated, otherwise usually 1. It leaves
         out one factor of gamma, so an n-step transition has `gamma ** (n - 1)`.

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfp_dprl.networks import Network, Template
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.rl import inputs, targets
-from tfp_dprl.rl.actions import DiscreteActions
+from tfp_dprl.rl.actions import Actions
 from tfp_dprl.rl.inputs import InputScale
 from tfp_dprl.rl.torsos import Torso
 from tfp_dprl.rl.value_mlp import PlainMlp, ValueMlp
@@ -69,7 +69,7 @@ class ValueModel(tf.Module):
 
     def __init__(
         self,
-        actions: DiscreteActions,
+        actions: Actions,
         q_network: Any,
         hidden_sizes: Sequence[int],
         torso: Torso | None = None,
@@ -89,7 +89,7 @@ class ValueModel(tf.Module):
         if self.network.num_outputs != actions.count:
             raise ValueError(
                 f"q_network has {self.network.num_outputs} outputs, but the action spec has "
-                f"{actions.count} actions. Give its last layer one unit per action."
+                f"{actions.count} actions or choices. Give its last layer that many units."
             )
         self._is_built_in = q_network is None
         self.is_affine = self._is_built_in or _ends_in_affine_map(self.network, spec)
@@ -152,13 +152,13 @@ class ValueModel(tf.Module):
         """
         if not shared:
             batch = inputs.map_rows(lambda x: x[:, None], batch)
-        return self.network(trained, batch, shared=shared)
+        return self.actions.smoothed(self.network(trained, batch, shared=shared))
 
     def fitted(self, member: Member, batch: Embedded, *, shared: bool = True) -> tf.Tensor:
         """The values that the members have fitted, in the rewards' units."""
         outputs = self.outputs(member.trained, member.drawn, batch.inputs, shared=shared)
         allowed = batch.allowed if shared else batch.allowed[:, None]
-        values = targets.narrowed(outputs, allowed, member.gap[:, None])
+        values = targets.narrowed(outputs, allowed, member.gap[:, None], self.actions.layout)
         return member.offset[:, None] + member.unit[:, None] * values
 
     def __call__(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
@@ -174,7 +174,7 @@ class ValueModel(tf.Module):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Member i's values for observation i, and a mark for each action; `[members, actions]`.
 
-        `trail` is `[members, steps]`: the marks of the actions that each has lately taken.
+        `trail` is `[members, steps, parts]`: the marks of the choices that each has lately made.
         """
         values = self.fitted(self.parts(members), self.embed(observation), shared=False)[:, 0]
         return values, tf.zeros_like(values)
