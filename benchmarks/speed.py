@@ -20,21 +20,27 @@ HERE = pathlib.Path(__file__).parent
 MIB = 2**20
 
 
-def watch(command, log=None):
-    """Runs a command. Returns its seconds, usage and output, and samples of its progress."""
-    samples = []
+def watch(command, log=None, until=None):
+    """Runs a command. Returns its seconds, usage and output, and samples of its progress.
+
+    It is stopped early once `until` holds for the episodes in `log`.
+    """
+    samples, is_stopped = [], False
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = psutil.Popen([str(word) for word in command], stdout=output, stderr=errors)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             if log and log.exists() and (episodes := log.read_bytes().count(b"\n") - 1) > 0:
                 cpu, memory = sum(process.cpu_times()[:2]), process.memory_info().rss
+                is_news = not samples or episodes > samples[-1][0]
                 samples.append((episodes, time.perf_counter() - start, cpu, memory))
+                if until and is_news and (is_stopped := until(pd.read_csv(log, nrows=episodes))):
+                    process.kill()
             time.sleep(0.1)
         seconds = time.perf_counter() - start
         output.seek(0)
         errors.seek(0)
-        if ended[1]:
+        if ended[1] and not is_stopped:
             sys.exit(f"{command} failed:\n{errors.read()[-2000:]}")
         samples = pd.DataFrame(samples, columns=["episode", "time", "cpu", "memory"])
         return seconds, ended[2], output.read(), samples
@@ -109,7 +115,7 @@ def lunar_lander(options):
         flags = ["--seed", seed, "--steps", steps]
         runs = {
             "Stable-Baselines3's DQN": measure(
-                options.peer_python, HERE / "peer_sb3_dqn.py", *flags
+                options.peer_python, HERE / "peer_sb3.py", "LunarLander-v3", *flags
             ),
             "dp-dqn": ours("dp-dqn", "gym:LunarLander-v3", *flags),
         }
@@ -124,6 +130,36 @@ def lunar_lander(options):
             for name, (figures, episodes, samples) in runs.items()
         }
         show(f"LunarLander, {steps:,} steps, seed {seed}", rows)
+
+
+def race(command, level):
+    """The steps and CPU time that a command takes until its last 10 returns average `level`."""
+
+    def reached(episodes):
+        return episodes["return"].rolling(10).mean() >= level
+
+    with tempfile.TemporaryDirectory() as folder:
+        log = pathlib.Path(folder, "run", "episodes.csv")
+        usage = watch([*command, "--out", log.parent], log, lambda x: reached(x).any())[1]
+        episodes = pd.read_csv(log, nrows=log.read_bytes().count(b"\n") - 1)
+    steps = episodes["steps"].cumsum()[reached(episodes)]
+    return {
+        "Steps": f"{steps.iloc[0]:,}" if len(steps) else "never",
+        "CPU, s": usage.ru_utime + usage.ru_stime,
+        "Mean return, last 10": episodes["return"][-10:].mean(),
+    }
+
+
+def continuous(options):
+    commands = {
+        "Stable-Baselines3's SAC": lambda task: [options.peer_python, HERE / "peer_sb3.py", task],
+        "dp-dqn": lambda task: [sys.executable, "-m", "tfp_dprl", "run", "dp-dqn", f"gym:{task}"],
+    }
+    for task, level in [("MountainCarContinuous-v0", 90), ("Pendulum-v1", -200)]:
+        for seed in options.seeds:
+            flags = ["--seed", seed, "--steps", options.steps]
+            rows = {name: race([*make(task), *flags], level) for name, make in commands.items()}
+            show(f"{task}, until a return of {level}, seed {seed}", rows)
 
 
 def flat(options):
@@ -194,7 +230,7 @@ def smc(options):
 
 
 def main():
-    every = (deep_sea, lunar_lander, flat, smc, swingup, large, long, scaling)
+    every = (deep_sea, lunar_lander, continuous, flat, smc, swingup, large, long, scaling)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -204,8 +240,8 @@ def main():
     add("--most-episodes", type=int, default=2500, help="the same for our agents, in deep_sea")
     agents = ["dp-dqn", "smc-dqn", "boot-dqn", "dqn"]
     add("--agents", nargs="+", default=agents, help="in deep_sea and long")
-    add("--seeds", type=int, nargs="+", default=[0], help="in deep_sea, lunar_lander and flat")
-    add("--steps", type=int, default=20_000, help="in lunar_lander")
+    add("--seeds", type=int, nargs="+", default=[0], help="in the first four parts")
+    add("--steps", type=int, default=20_000, help="in lunar_lander and continuous")
     add("--length", type=int, default=10_000, help="the steps that flat plays ten times")
     # Its episodes have one length, so the cost of each is always spread over as many steps.
     add("--environment", default="gym:tasks:Reach-v0", help="in flat")

@@ -41,14 +41,18 @@ def _seas(size: int, criterion: Criterion, has_target: bool = True) -> list[Row]
     ]
 
 
-def _minatar(game: str, score: float, steps: int) -> Row:
-    criterion = ReturnBy(score, steps, "steps", window=100)
+def _minatar(game: str, score: float, steps: int, window: int = 100) -> Row:
+    criterion = ReturnBy(score, steps, "steps", window)
     return Row(f"minatar-{game.replace('_', '-')}", f"gym:tasks:MinAtar-v0,game={game}", criterion)
 
 
 def _door_key(size: int, steps: int, has_target: bool = True) -> Row:
     task = f"gym:tasks:Grid-v0,task=DoorKey-{size}x{size}"
     return Row(f"door-key-{size}", task, ReturnBy(0.9, steps, "steps"), has_target)
+
+
+def _box(name: str, task: str, level: float, steps: int, window: int = 10) -> Row:
+    return Row(f"box-{name}", task, ReturnBy(level, steps, "steps", window))
 
 
 _ALL = [
@@ -77,10 +81,16 @@ _ALL = [
     Row("swingup", "cartpole_swingup", FinalReturn(600, 1000, window=100)),
     _minatar("breakout", 10, 200_000),
     _minatar("space_invaders", 30, 300_000),
-    _minatar("freeway", 35, 200_000),
+    _minatar("freeway", 35, 200_000, window=10),  # The budget has only 80 episodes.
     _door_key(5, 50_000),
     _door_key(6, 150_000),
     _door_key(8, 150_000, has_target=False),
+    _box("mountain-car", "gym:MountainCarContinuous-v0", 90, 20_000),
+    _box("pendulum", "gym:Pendulum-v1", -200, 15_000),
+    _box("lunar-lander", "gym:LunarLanderContinuous-v3", 200, 150_000),
+    _box("swingup", "gym:tasks:Control-v0,domain=cartpole,task=swingup_sparse", 400, 200_000),
+    _box("hover-once", "gym:tasks:Hover-v0,once=true", 0.95, 20_000, window=200),
+    _box("hover-long", "gym:tasks:Hover-v0", 0.95 * tasks.Hover.STEPS, 20_000),
     Row("deep-sea-100", "deep_sea:size=100", DeepSeaSolvedWithin(2800, 2800), has_target=False),
     *_seas(24, SolvedWithin(1500, 1500), has_target=False),
 ]

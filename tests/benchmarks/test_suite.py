@@ -108,8 +108,8 @@ def test_rows_without_a_target_are_played_only_on_request():
     def names(*words, untargeted=False):
         return [row.name for row in suite_rows.select(words, untargeted=untargeted)]
 
-    assert len(names()) == 28
-    assert len(names(untargeted=True)) == 36
+    assert len(names()) == 34
+    assert len(names(untargeted=True)) == 42
     assert len(names("sea")) == len(names("sea-24")) == 6
     assert names("deep-sea-100", "digits") == ["digits-raw", "digits-scaled", "deep-sea-100"]
     with pytest.raises(ValueError, match="No row is named 'deep-sea-10'"):
@@ -119,8 +119,9 @@ def test_rows_without_a_target_are_played_only_on_request():
 @pytest.mark.parametrize("name", ROWS)
 def test_every_rows_task_starts(name):
     extras = {"lunar": "Box2D", "minatar": "minatar", "door": "minigrid"}
-    if module := extras.get(name.split("-")[0]):
-        pytest.importorskip(module)
+    for word, module in (extras | {"box-swingup": "shimmy"}).items():
+        if word in name:
+            pytest.importorskip(module)
     assert environments.load_py(ROWS[name].environment).reset().is_first()
 
 

@@ -123,3 +123,16 @@ def test_digits_shows_each_image_once_and_pays_for_its_label():
     assert returns(environment, lambda x: unseen.pop(tuple(16 * x)), len(labels)).all()
     assert not unseen
     assert returns(environment, lambda x: 3, len(labels)).sum() == np.sum(labels == 3)
+
+
+@pytest.mark.parametrize(("once", "best"), [(False, 20), (True, 1)])
+def test_hover_has_its_stated_optimum_within_the_bounds(once, best):
+    env = tasks.Hover(once)
+    for seed in range(50):
+        position, total, is_over = env.reset(seed=seed)[0], 0, False
+        while not is_over:
+            action = np.linalg.solve(env.THRUST, -position).astype(np.float32)
+            assert env.action_space.contains(action)
+            position, reward, *ends, _ = env.step(action)
+            total, is_over = total + reward, any(ends)
+        assert total == pytest.approx(best)

@@ -1,7 +1,7 @@
-"""Runs Stable-Baselines3's DQN on LunarLander, on one thread.
+"""Runs Stable-Baselines3 on one thread: DQN on LunarLander, or SAC on a continuous task.
 
 The settings are the tuned ones of RL Baselines3 Zoo (Antonin Raffin and others, MIT licence):
-`hyperparams/dqn.yml` in https://github.com/DLR-RM/rl-baselines3-zoo.
+`hyperparams/dqn.yml` and `sac.yml` in https://github.com/DLR-RM/rl-baselines3-zoo.
 
 It needs the peers' environment, and writes `episodes.csv` and `summary.json` as our runs do.
 """
@@ -16,8 +16,7 @@ import stable_baselines3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
-TUNED_STEPS = 100_000
-TUNED = {
+LUNAR_LANDER = {
     "learning_rate": 6.3e-4,
     "batch_size": 128,
     "buffer_size": 50_000,
@@ -29,6 +28,25 @@ TUNED = {
     "exploration_fraction": 0.12,
     "exploration_final_eps": 0.1,
     "policy_kwargs": {"net_arch": [256, 256]},
+}
+MOUNTAIN_CAR = {
+    "learning_rate": 3e-4,
+    "batch_size": 512,
+    "buffer_size": 50_000,
+    "learning_starts": 0,
+    "gamma": 0.9999,
+    "tau": 0.01,
+    "ent_coef": 0.1,
+    "train_freq": 32,
+    "gradient_steps": 32,
+    "use_sde": True,
+    "policy_kwargs": {"log_std_init": -3.67, "net_arch": [64, 64]},
+}
+# Each task's algorithm, the steps that it was tuned for, and its settings.
+TUNED = {
+    "LunarLander-v3": (stable_baselines3.DQN, 100_000, LUNAR_LANDER),
+    "MountainCarContinuous-v0": (stable_baselines3.SAC, 50_000, MOUNTAIN_CAR),
+    "Pendulum-v1": (stable_baselines3.SAC, 20_000, {"learning_rate": 1e-3}),
 }
 
 
@@ -56,21 +74,21 @@ class EpisodeLog(BaseCallback):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TUNED)
     for name in ("seed", "steps"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--out", type=pathlib.Path, required=True)
     options = parser.parse_args()
-    if not 1 <= options.steps <= TUNED_STEPS:
-        parser.error(f"--steps must be from 1 to {TUNED_STEPS:,}, the length it was tuned for")
+    kind, tuned_steps, settings = TUNED[options.task]
+    if not 1 <= options.steps <= tuned_steps:
+        parser.error(f"--steps must be from 1 to {tuned_steps:,}, the length it was tuned for")
 
     torch.set_num_threads(1)
     torch.set_num_interop_threads(1)
-    agent = stable_baselines3.DQN(
-        "MlpPolicy", "LunarLander-v3", seed=options.seed, device="cpu", **TUNED
-    )
+    agent = kind("MlpPolicy", options.task, seed=options.seed, device="cpu", **settings)
     options.out.mkdir()
     with open(options.out / "episodes.csv", "w", buffering=1) as log:
-        agent.learn(TUNED_STEPS, callback=EpisodeLog(log, options.steps))
+        agent.learn(tuned_steps, callback=EpisodeLog(log, options.steps))
     (options.out / "summary.json").write_text(json.dumps({"steps": agent.num_timesteps}))
 
 
