@@ -156,7 +156,8 @@ class TdDescent(tf.Module):
         offset, unit, gap = (x.read_value() for x in (self.offset, self.unit, self.gap))
         odds, prior_value = tf.zeros_like(batch.reward)[:, None], tf.zeros([])
         if isinstance(model, ValuesWithLocalPrior):
-            odds = model.odds(model.leverages(drawn, after.vectors)[0], after.vectors)
+            vectors = model.many_vectors(batch.next_observation)
+            odds = model.odds(model.leverages(drawn, vectors)[0], vectors)
             prior_value = model.prior_value.read_value()
 
         def descend(i: tf.Tensor) -> None:

@@ -17,7 +17,7 @@ from tfp_dprl.agents._settings import Settings, resolve, with_steps
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import images, inputs, targets
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._loops import when
+from tfp_dprl.rl._loops import by_blocks, when
 from tfp_dprl.rl.actions import Splitter, from_spec
 from tfp_dprl.rl.data import Data
 from tfp_dprl.rl.frames import Frames, FrameStream, NearbyFrameStream, sampled_transitions
@@ -276,7 +276,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         """The mean squared TD error, and the members' mean spread, in the rewards' units."""
         model = self.posterior.model
 
-        def measure() -> tuple[tf.Tensor, tf.Tensor]:
+        def of_each(batch: tr.Transition) -> tf.Tensor:
             members = model.parts(self.posterior.members)
             before, after = model.embed(batch.observation), model.embed(batch.next_observation)
             values, later = (
@@ -285,8 +285,11 @@ class EnsembleAgent(tf_agent.TFAgent):
             )
             later = targets.next_value(later, later, after.allowed, layout=model.actions.layout)
             errors = values - batch.reward - self._gamma * batch.discount * later
-            spread = tf.math.reduce_std(values, 0)
-            return tf.reduce_mean(weights * errors**2), tf.reduce_mean(spread)
+            return tf.stack([tf.reduce_mean(errors**2, 0), tf.math.reduce_std(values, 0)], 1)
+
+        def measure() -> tuple[tf.Tensor, tf.Tensor]:
+            squares, spread = tf.unstack(by_blocks(of_each, batch, model.block_rows), 2, 1)
+            return tf.reduce_mean(weights * squares), tf.reduce_mean(spread)
 
         loss, spread = tf.cond(tf.size(weights) > 0, measure, lambda: (0.0, 0.0))
         return loss, {"q_spread": spread}

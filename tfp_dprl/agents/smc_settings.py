@@ -114,8 +114,6 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
             max_stages=10,
             num_moves=5,
             num_final_moves=100,
-            step_size=0.2,
-            precondition=False,
             exact_rows=16_384,
             own_minibatches=True,
         )

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfp_dprl.networks import Network, Template
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.rl import inputs, targets
+from tfp_dprl.rl._loops import by_blocks
 from tfp_dprl.rl.actions import Actions
 from tfp_dprl.rl.inputs import InputScale
 from tfp_dprl.rl.torsos import Torso
@@ -16,6 +17,8 @@ from tfp_dprl.rl.value_mlp import PlainMlp, ValueMlp
 
 # States are near within this share of the data's radius, which is less than any two of a table.
 _NEAR = 0.6
+
+_BLOCK_ENTRIES = 2**20
 
 
 class Embedded(NamedTuple):
@@ -65,6 +68,7 @@ class ValueModel(tf.Module):
         through the torso, so training it leaves every count as it was.
       num_inputs: Of the network, flattened.
       is_affine: Whether the network's last two tensors are the weights and bias of its output.
+      block_rows: With a torso, how many observations to hold as floats at a time; otherwise None.
     """
 
     def __init__(
@@ -91,6 +95,8 @@ class ValueModel(tf.Module):
                 f"q_network has {self.network.num_outputs} outputs, but the action spec has "
                 f"{actions.count} actions or choices. Give its last layer that many units."
             )
+        entries = inputs.vector_size(actions.input_spec)
+        self.block_rows = None if torso is None else max(_BLOCK_ENTRIES // entries, 1)
         self._is_built_in = q_network is None
         self.is_affine = self._is_built_in or _ends_in_affine_map(self.network, spec)
 
@@ -115,9 +121,18 @@ class ValueModel(tf.Module):
             return self.input_scale(observation)
         return self.input_scale(self.actions.network_input(observation))
 
+    def many_vectors(self, observation: Any) -> inputs.Vectors:
+        """`vectors`, for a batch that may be too large to hold as floats."""
+        if self.block_rows is None or isinstance(observation, OneHot):
+            return self.vectors(observation)
+        return by_blocks(
+            lambda block: inputs.written_out(self.vectors(block)), observation, self.block_rows
+        )
+
     def locate(self, observation: Any) -> tf.Tensor:
         """Vectors in which near states are less than 1 apart. Before a fit they are not finite."""
-        return inputs.written_out(self.vectors(observation)) / (_NEAR * self.input_scale.radius)
+        vectors = inputs.written_out(self.many_vectors(observation))
+        return vectors / (_NEAR * self.input_scale.radius)
 
     @property
     def shared(self) -> list[tf.Variable]:
