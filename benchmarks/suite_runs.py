@@ -12,7 +12,7 @@ from suite_rows import ROWS, Row
 
 from tfp_dprl import environments, experiments
 from tfp_dprl.environments.names import parse_assignment
-from tfp_dprl.experiments import config, deep_sea, local_worker, running
+from tfp_dprl.experiments import config, deep_sea, running
 from tfp_dprl.experiments.training import Training
 
 
@@ -45,7 +45,7 @@ def play(row: Row, description: dict[str, Any], cpu_cap: float) -> Result:
             outcome = _train(training, row, description, progress, start + cpu_cap)
             outcome["q_ratio"] = _q_ratio(training.agent, row, description)
     except Exception as error:
-        outcome = {"status": "failed", "error": local_worker.describe_error(error)[:300]}
+        outcome = {"status": "failed", "error": running.describe_error(error)[:300]}
     return Result(
         config.agent_label(description),
         row.name,

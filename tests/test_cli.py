@@ -44,11 +44,11 @@ def main_job(tmp_path_factory):
     return done, home / "runs/dp-dqn_deep_sea-0_seed-2_2"
 
 
-def test_a_run_shows_a_progress_bar_a_summary_and_nothing_else(main_job):
+def test_a_run_shows_plain_progress_a_summary_and_nothing_else(main_job):
     done, folder = main_job
     bars = [line for line in done.stderr.splitlines() if line.strip()]
-    assert bars
-    assert all("/10000 [" in line for line in bars), done.stderr
+    assert 1 <= len(bars) < 20 and "|" not in done.stderr
+    assert all("/10000 episodes [" in line for line in bars), done.stderr
     table = episodes(folder)
     solved = table["episode"][(table["return"] > 0.5).rolling(50).sum() >= 40].min()
     assert re.search(rf"Solved +episode {solved}\n", done.stdout)
@@ -132,6 +132,12 @@ def test_other_agents_train_on_other_environments(agent, environment, steps, tag
         ("run dqn deep_sea/0 --checkpoint-seconds nan", "checkpoint_seconds"),
         ("sweep --agents dqn --envs deep_sea/0-99 --out x", "Unknown bsuite id"),
         ("sweep --agents dqn --envs deep_sea/0 --out x --workers 0", "workers"),
+        ("run dqn gym:FrozenLake-v1,map_name=9x9", "with map_name='9x9'. KeyError"),
+        ("run dqn gym:FrozenLake-v1,desc=[SF,FG", "do not pair up"),
+        ("run dqn deep_sea/0 --mask legal", "no action masks"),
+        ("run dqn deep_sea/0 --num-envs 0", "num_envs"),
+        ("run dqn deep_sea/0 --from-data log.csv", "cannot start from a log"),
+        ("evaluate nowhere", "holds no run"),
         ("report nowhere", "not a folder"),
         ("list nobody", "Unknown agent"),
     ],
@@ -171,7 +177,7 @@ def test_killed_runs_resume_to_the_same_episodes(task, tmp_path):
         return path.exists() and path.read_bytes().count(b"\n") > count
 
     def is_saving():
-        return len({path.name.split(".")[0] for path in cut.glob("checkpoint/state-*")}) > 1
+        return len({path.name.split(".")[0] for path in cut.glob("checkpoint/state-*")}) > 2
 
     at_random = random.randrange(40, 70)
     for stop, moment in [

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from tf_agents.networks import q_network
 from tf_agents.policies import policy_saver
+from tf_agents.specs import tensor_spec
 
 from tests.support import episode, specs, step_of
 from tfp_dprl import export
@@ -94,12 +95,60 @@ def test_the_thompson_export_holds_a_member_in_its_state_and_can_be_reseeded(age
     np.testing.assert_array_equal(later["action"], best[state - 1, np.arange(40)])
 
 
+def test_served_decisions_have_the_exported_probabilities(agent, tmp_path):
+    """So a bandit's log, weighted by them, gives the value of another policy."""
+    expected = np.mean(np.eye(4)[np.argmax(agent.q_values(POINTS), 2)], 0)
+    ask = tf.function(lambda step: agent.collect_policy.distribution(step).action)
+    np.testing.assert_allclose(ask(step_of(POINTS)).probs_parameter(), expected, atol=1e-6)
+
+    export.save_policy(agent.collect_policy, tmp_path, epsilon=0.2)
+    served, points = tf.saved_model.load(str(tmp_path)), np.tile(POINTS[:4], [2500, 1])
+    chances = served.signatures["action_probabilities"](observation=points)["probabilities"].numpy()
+    np.testing.assert_allclose(chances[:4], 0.8 * expected[:4] + 0.05, atol=1e-6)
+    fresh = tf.zeros(len(points), tf.int32)
+    taken = served.signatures["action"](observation=points, policy_state=fresh)["action"].numpy()
+    np.testing.assert_allclose(np.eye(4)[taken].reshape(-1, 4, 4).mean(0), chances[:4], atol=0.04)
+
+    rewards = points[:, 0] + taken + np.random.default_rng(0).normal(size=len(taken))
+    weighted = rewards * (taken == 3) / chances[np.arange(len(taken)), taken]
+    assert abs(weighted.mean() - (points[:, 0].mean() + 3)) < 3 * weighted.std() / 100
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        tensor_spec.BoundedTensorSpec([], tf.int64, -1, 1),
+        tensor_spec.BoundedTensorSpec([2], tf.int32, 0, 5),
+        tensor_spec.BoundedTensorSpec([2], tf.float32, -1, 1),
+    ],
+    ids=["shifted", "integers", "floats"],
+)
+def test_other_actions_have_a_distribution(action, tmp_path):
+    policy = BootDqnAgent(specs()[0], action, num_members=3, seed=0).collect_policy
+    step = step_of(np.tile(POINTS[:1], [3000, 1]))
+    found, taken = policy.distribution(step).action, policy.action(step).action
+    distinct, first, counts = np.unique(taken, axis=0, return_index=True, return_counts=True)
+    assert len(distinct) > 1 and found.sample(seed=(0, 0)).shape == taken.shape
+    if action.dtype.is_floating:
+        np.testing.assert_allclose(found.mean()[0], np.mean(taken, 0), atol=0.06)
+        return
+    np.testing.assert_allclose(found.prob(taken).numpy()[first], counts / 3000, atol=0.04)
+    if action.shape.rank:
+        export.save_policy(policy, tmp_path)
+        served = tf.saved_model.load(str(tmp_path))
+        chances = served.signatures["action_probabilities"](observation=step[3], action=taken)
+        np.testing.assert_allclose(chances["probabilities"], found.prob(taken), atol=1e-6)
+
+
 def test_the_stock_policy_saver_takes_both_policies(agent, tmp_path):
     for name in ("policy", "collect_policy"):
         policy_saver.PolicySaver(getattr(agent, name)).save(str(tmp_path / name))
     loaded, step = tf.saved_model.load(str(tmp_path / "policy")), step_of(POINTS)
     np.testing.assert_array_equal(loaded.action(step).action, greedy(agent))
     loaded = tf.saved_model.load(str(tmp_path / "collect_policy"))
+    assert (
+        b"_ACTTypeSpec" not in (tmp_path / "collect_policy/saved_model.pb").read_bytes()
+    )  # TFP's.
     expected = agent.collect_policy.action(step).action
     np.testing.assert_array_equal(loaded.action(step).action, expected)
 

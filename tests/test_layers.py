@@ -13,7 +13,7 @@ ROOT = pathlib.Path(tfp_dprl.__file__).parent
 LAYERS = [
     *("__main__", "cli", "experiments", "plots", "export", "environments", "agents", "policies"),
     *("rl", "bnn", "networks", "smc", "mcmc", "distributions", "bijectors"),
-    *("_seeds", "_stack", "__init__"),
+    *("_progress", "_seeds", "_stack", "__init__"),
 ]
 
 

@@ -49,6 +49,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"tfp-dprl: error: {error}", file=sys.stderr)
         return _REFUSED
+    except Exception as error:  # Most likely from the user's environment.
+        if arguments.verbose:
+            raise
+        text = f"{type(error).__name__}: {error}"
+        print(f"tfp-dprl: error: {text} (--verbose shows the traceback)", file=sys.stderr)
+        return _FAILED
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -93,6 +99,14 @@ def _parser() -> argparse.ArgumentParser:
             metavar="K",
             help="show the agent the last K observations (default: 1)",
         )
+        add("--mask", metavar="KEY", help="the action mask's key, in a Dict observation or in info")
+        add("--num-envs", type=int, default=1, metavar="N", help="copies to play side by side")
+        add(
+            "--evaluate-every",
+            type=int,
+            metavar="STEPS",
+            help="score the greedy policy this often, and keep the best",
+        )
 
     add = command("run", _run, "Train one agent on one environment.")
     add("agent", metavar="AGENT", help="dp-dqn, smc-dqn, boot-dqn, dqn, or an ablation")
@@ -108,6 +122,22 @@ def _parser() -> argparse.ArgumentParser:
         default=30.0,
         metavar="T",
         help="the time between checkpoints (default: 30)",
+    )
+    add("--from-data", metavar="FILE", help="first fit the transitions in a .npz, CSV or Parquet")
+
+    add = command("evaluate", _evaluate, "Play a run's greedy policy, and score it.")
+    add("folder", type=_path, metavar="DIR", help="the run's folder")
+    add("--episodes", type=int, default=20, metavar="N", help="how many to play (default: 20)")
+    add("--seed", type=int, default=0, metavar="S", help="for the environment (default: 0)")
+    add("--env", metavar="ENV", help="play here, and not in the run's own environment")
+    add("--video", type=_path, metavar="FILE", help="record the first episode as .gif or .mp4")
+    add("--best", action="store_true", help="play the policy that --evaluate-every kept")
+    add(
+        "--max-steps",
+        type=int,
+        default=10_000,
+        metavar="N",
+        help="cut an episode after so many steps (default: 10,000)",
     )
 
     add = command("sweep", _sweep, "Run agents x environments x seeds x settings.")
@@ -167,6 +197,7 @@ def _quiet() -> Iterator[None]:
             os.close(original)
         warnings.simplefilter("ignore")
         warnings.filterwarnings("always", _OWN_WARNINGS)
+        warnings.simplefilter("always", importlib.import_module("tfp_dprl._progress").Notice)
         warnings.showwarning = _show_warning
         logging.disable(logging.WARNING)
         try:
@@ -188,6 +219,7 @@ def _run(arguments: argparse.Namespace) -> int:
         arguments.environment,
         seed=arguments.seed,
         settings=dict(map(parse_assignment, arguments.set)),
+        from_data=arguments.from_data,
         **_run_options(arguments),
     )
     out = arguments.out or folders.default_path(config.describe(wanted), resume=arguments.resume)
@@ -205,13 +237,22 @@ def _run(arguments: argparse.Namespace) -> int:
             saved = folders.read_summary(out)["checkpoint_episode"] or 0
             print(f"{out} is saved up to episode {saved:,}. To continue, add --resume.")
         raise
+    except Exception as error:
+        # The summary also says at which step.
+        failure = (out / folders.SUMMARY).exists() and folders.read_summary(out).get("error")
+        if isinstance(error, ValueError | OSError) or arguments.verbose or not failure:
+            raise
+        print(f"tfp-dprl: error: {failure} --verbose shows the traceback.", file=sys.stderr)
+        return _FAILED
     print(_closing_summary(summary, out))
     return 0
 
 
 def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ("episodes", "steps", "until_solved", "preset", "reference_env", "frame_stack")
-    return {name: getattr(arguments, name) for name in names}
+    return {
+        name: getattr(arguments, name) for name in (*names, "mask", "num_envs", "evaluate_every")
+    }
 
 
 def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
@@ -243,9 +284,33 @@ def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
     if episodes:
         rows.append(("Learning curve", str(out / folders.CURVE)))
     rows.append(("Policy (SavedModel)", str(out / folders.POLICY)))
+    if best := summary["best_evaluation"]:
+        found = f"{best['mean_return']:.4g} at step {best['step']:,}"
+        rows.append(("Best evaluation", f"{found}, in {out / folders.BEST_POLICY}"))
     if (frames := summary["config"]["frame_stack"]) > 1:
         rows.append(("The policy takes", f"the last {frames} observations, stacked, oldest first"))
     return f"{config.title(summary['config'])}\n{_columns(rows)}"
+
+
+def _evaluate(arguments: argparse.Namespace) -> int:
+    from tfp_dprl.experiments import evaluate, folders
+
+    names = ("episodes", "seed", "video", "best", "max_steps")
+    options = {name: getattr(arguments, name) for name in names}
+    result = evaluate(arguments.folder, environment=arguments.env, progress=True, **options)
+    error = result["standard_error"]
+    spread = "" if error is None else f" +- {error:.2g} (standard error)"
+    rows = [
+        ("Mean return", f"{result['mean_return']:.4g}{spread}"),
+        ("Played", f"{len(result['returns']):,} episodes, {sum(result['steps']):,} steps"),
+    ]
+    if result["cut"]:
+        rows.append(("Cut short", f"{result['cut']:,} episodes, at --max-steps"))
+    rows.append(("Every return", str(arguments.folder / folders.EVALUATION)))
+    if arguments.video:
+        rows.append(("Video", str(arguments.video)))
+    print(f"The greedy policy on {result['environment']}\n{_columns(rows)}")
+    return 0
 
 
 def _sweep(arguments: argparse.Namespace) -> int:
@@ -276,6 +341,8 @@ def _sweep(arguments: argparse.Namespace) -> int:
     for outcome in outcomes:
         if outcome.status == "failed":
             print(f"  {outcome.folder}: {outcome.error}")
+        for warning in (outcome.summary or {}).get("warnings", []):
+            print(f"tfp-dprl: {outcome.folder}: {warning}", file=sys.stderr)
     if counts["failed"] < len(outcomes):
         print(f"Next: tfp-dprl report {shlex.quote(str(arguments.out))}")
     return _FAILED if counts["failed"] else 0

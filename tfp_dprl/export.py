@@ -7,18 +7,21 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfp_dprl import _seeds
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import history
+from tfp_dprl.rl import transitions as tr
+from tfp_dprl.rl._checks import check_number, require
 
 __all__ = ["save_policy", "save_tflite"]
 
 FORMAT_VERSION = 1
 
 
-def save_policy(policy: Any, path: str | os.PathLike[str]) -> None:
+def save_policy(policy: Any, path: str | os.PathLike[str], *, epsilon: float = 0.0) -> None:
     """Writes a SavedModel that `tf.saved_model.load` opens without this library.
 
     It holds the networks and their scales, not the agent's data. Its signatures take any
@@ -31,10 +34,13 @@ def save_policy(policy: Any, path: str | os.PathLike[str]) -> None:
     | `action`, Thompson | `observation`, `policy_state` | `action`, `policy_state` |
     | `q_values` | `observation` | `mean` and `std` over the members, `[batch, actions]` |
     | `q_values`, of a float or a vector | `observation`, `action` | `mean` and `std`, `[batch]` |
+    | `action_probabilities`, Thompson | `observation` | `probabilities`, `[batch, actions]` |
+    | The same, of a vector of integers | `observation`, `action` | `probabilities`, `[batch]` |
     | `reseed`, Thompson | `seed`, an int32 scalar | |
 
     `policy_state` is int32 `[batch]`: pass 0 at the start of an episode, and after that
     what the last call returned. Every load starts the same random stream until reseeded.
+    The probabilities are those of `action` with `policy_state` 0.
 
     The loaded model's `frame_stack` is how many observations it takes at once. Above 1, stack
     them after the batch axis as `environments.stack_frames` does.
@@ -43,8 +49,13 @@ def save_policy(policy: Any, path: str | os.PathLike[str]) -> None:
       policy: An agent's `policy` or `collect_policy`. Any other stateless `TFPolicy` that
         acts on the observation alone gets the `action` signature.
       path: The folder to write.
+      epsilon: The share of a Thompson policy's decisions that are uniformly random. Above 0, every
+        allowed action has a chance, so its log can score any other policy.
     """
-    _save(policy, path, batch_size=None)
+    check_number("epsilon", epsilon, low=0, high=1)
+    if epsilon and not isinstance(policy, ThompsonPolicy):
+        raise ValueError("epsilon is for the policy that explores; pass agent.collect_policy.")
+    _save(policy, path, None, epsilon)
 
 
 def save_tflite(policy: Any, path: str | os.PathLike[str]) -> None:
@@ -58,7 +69,9 @@ def save_tflite(policy: Any, path: str | os.PathLike[str]) -> None:
     pathlib.Path(path).write_bytes(model)
 
 
-def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> list[str]:
+def _save(
+    policy: Any, path: str | os.PathLike[str], batch_size: int | None, epsilon: float = 0.0
+) -> list[str]:
     if hasattr(policy, "collect_policy"):
         raise ValueError("Got an agent; pass agent.policy, or agent.collect_policy to explore.")
     if not hasattr(policy, "policy_state_spec") or tf.nest.flatten(policy.policy_state_spec):
@@ -67,21 +80,20 @@ def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> 
             f"got {type(policy).__name__}."
         )
     spec = policy.time_step_spec.observation
+    specs = tf.nest.flatten(spec)
     inputs = [
-        tf.TensorSpec(
-            [batch_size, *leaf.shape], leaf.dtype, "_".join(map(str, ("observation", *where)))
-        )
-        for where, leaf in zip(
-            tf.__internal__.nest.yield_flat_paths(spec), tf.nest.flatten(spec), strict=True
-        )
+        tf.TensorSpec([batch_size, *leaf.shape], leaf.dtype, name)
+        for name, leaf in zip(tr.leaf_names(spec), specs, strict=True)
     ]
 
-    def signature(function: Callable[..., Any], *more: tf.TensorSpec) -> Any:
+    def signature(function: Callable[..., Any], *more: tf.TensorSpec, acts: bool = True) -> Any:
         def flat(*arguments: tf.Tensor) -> Any:
             leaves = arguments[: len(inputs)]
             if batch_size is None:  # TFLite checks shapes itself, and has no assertions.
-                leaves = tuple(map(_checked, leaves, inputs))
+                leaves = tuple(map(_checked, leaves, inputs, specs))
             observation = tf.nest.pack_sequence_as(spec, leaves)
+            if batch_size is None and acts:
+                observation = _with_a_choice(policy, observation)
             return function(observation, *arguments[len(inputs) :])
 
         return tf.function(flat, autograph=False).get_concrete_function(*inputs, *more)
@@ -90,7 +102,7 @@ def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> 
     if isinstance(policy, ThompsonPolicy):
         seeds = _seeds.Stream(0)
         signatures["action"] = signature(
-            lambda observation, state: _thompson_action(policy, observation, state, seeds),
+            functools.partial(_thompson_action, policy, seeds, epsilon),
             tf.TensorSpec([batch_size], tf.int32, "policy_state"),
         )
         signatures["reseed"] = tf.function(
@@ -104,10 +116,12 @@ def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> 
     if isinstance(policy, GreedyPolicy | ThompsonPolicy):
         (leaf,) = tf.nest.flatten(policy.action_spec)
         asked = tf.TensorSpec([batch_size, *leaf.shape], leaf.dtype, "action")
-        signatures["q_values"] = signature(
-            functools.partial(_moments, policy, batch_size is None),
-            *[asked] * (not policy._lists_actions),
-        )
+        more = [asked] * (not policy._lists_actions)
+        moments = functools.partial(_moments, policy, batch_size is None)
+        signatures["q_values"] = signature(moments, *more, acts=False)
+        if isinstance(policy, ThompsonPolicy) and leaf.dtype.is_integer:
+            chances = functools.partial(_probabilities, policy, epsilon)
+            signatures["action_probabilities"] = signature(chances, *more)
     signatures["serving_default"] = signatures["action"]
 
     root = tf.Module()
@@ -119,12 +133,30 @@ def _save(policy: Any, path: str | os.PathLike[str], batch_size: int | None) -> 
     return list(signatures)
 
 
-def _checked(leaf: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+def _checked(leaf: tf.Tensor, argument: tf.TensorSpec, spec: Any) -> tf.Tensor:
     """A loaded signature takes any shape, and broadcasting would turn some into actions."""
-    leaf = tf.ensure_shape(leaf, spec.shape)
-    if not leaf.dtype.is_floating:
+    leaf = tf.ensure_shape(leaf, argument.shape)
+    if leaf.dtype.is_floating:
+        return tf.debugging.check_numerics(leaf, f"{argument.name} must be finite")
+    if not leaf.dtype.is_integer or not hasattr(spec, "maximum"):
         return leaf
-    return tf.debugging.check_numerics(leaf, f"{spec.name} must be finite")
+    bounds = f"{np.min(spec.minimum)} to {np.max(spec.maximum)}"
+    is_inside = (leaf >= spec.minimum) & (leaf <= spec.maximum)
+    with require(is_inside, f"{argument.name} is outside its spec's range, {bounds}."):
+        return tf.identity(leaf)
+
+
+def _with_a_choice(policy: Any, observation: Any) -> Any:
+    """Lets observations through if their masks, if any, allow an action."""
+    inner = getattr(policy, "wrapped_policy", policy)
+    if isinstance(policy, GreedyPolicy | ThompsonPolicy) and policy.model.actions.has_mask:
+        is_open = policy.model.actions.allows_any(observation)
+    elif split := getattr(inner, "observation_and_action_constraint_splitter", None):
+        is_open = tf.reduce_any(tf.cast(split(observation)[1], tf.bool), -1)
+    else:
+        return observation
+    with require(is_open, "A mask allows no action. Set at least one of its entries to 1."):
+        return tf.nest.map_structure(tf.identity, observation)
 
 
 def _action(policy: Any, observation: Any) -> dict[str, tf.Tensor]:
@@ -144,10 +176,18 @@ def _action(policy: Any, observation: Any) -> dict[str, tf.Tensor]:
 
 
 def _thompson_action(
-    policy: ThompsonPolicy, observation: Any, state: tf.Tensor, seeds: _seeds.Stream
+    policy: ThompsonPolicy, seeds: _seeds.Stream, epsilon: float, observation: Any, state: tf.Tensor
 ) -> dict[str, tf.Tensor]:
-    action, state = policy._serve(observation, state, seeds())
+    action, state = policy._serve(observation, state, seeds(), epsilon)
     return {"action": tf.nest.flatten(action)[0], "policy_state": state}
+
+
+def _probabilities(
+    policy: ThompsonPolicy, epsilon: float, observation: Any, action: Any = None
+) -> dict[str, tf.Tensor]:
+    if action is not None:
+        action = policy._stored(tf.ensure_shape(action, action.shape), observation)
+    return {"probabilities": policy._probabilities(observation, action, epsilon)}
 
 
 def _moments(
@@ -155,13 +195,12 @@ def _moments(
 ) -> dict[str, tf.Tensor]:
     if action is None:
         values = policy.q_values(observation)
-    elif checks:
-        action = tf.ensure_shape(action, action.shape)
-        values = policy.q_values(
-            observation, tf.nest.pack_sequence_as(policy.action_spec, [action])
-        )
     else:
         actions = policy.model.actions
-        values = actions.at(policy._values(observation), actions.stored(action))
+        if checks:
+            stored = policy._stored(tf.ensure_shape(action, action.shape), observation)
+        else:
+            stored = actions.stored(action)
+        values = actions.at(policy._values(observation), stored)
     mean = policy._mean(values)
     return {"mean": mean, "std": tf.sqrt(policy._mean(tf.square(values - mean)))}

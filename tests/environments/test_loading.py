@@ -1,4 +1,5 @@
 import json
+import sys
 
 import bsuite
 import gym
@@ -10,6 +11,7 @@ from bsuite import sweep
 from tf_agents.environments import utils
 
 from tfp_dprl import environments
+from tfp_dprl.environments import names
 
 FIRST_IDS = [name for name in sweep.SWEEP if name.endswith("/0") and "mnist" not in name]
 
@@ -112,6 +114,44 @@ def test_a_time_limit_keeps_its_discount_and_a_fall_does_not(library, name, acti
 def test_gym_ids_take_arguments():
     env = environments.load_py("gym:MountainCar-v0,max_episode_steps=3")
     assert [int(step.step_type) for step in play(env, 5)] == [0, 1, 1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *[(word, word) for word in ("8x8", "0x8", "2j", "a b", "it's")],
+        ("1e3", 1000),
+        ("[1, 2.5]", [1, 2.5]),
+        ("[[1,2],(3,4)]", [[1, 2], (3, 4)]),
+        ("[SF,FG,true]", ["SF", "FG", True]),
+        ("'a,b'", "a,b"),
+    ],
+)
+def test_arguments_are_lists_numbers_or_text(text, value):
+    assert names.parse(f"gym:A-v0,x={text},y=1", 0).arguments == {"id": "A-v0", "x": value, "y": 1}
+
+
+def test_a_module_in_the_current_folder_is_found(tmp_path, monkeypatch):
+    code = "import gymnasium as g; g.register('Near-v0', g.spec('FrozenLake-v1').entry_point)"
+    (tmp_path / "nearby.py").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [path for path in sys.path if path])
+    assert environments.load_py("gym:nearby:Near-v0,desc=[SF,FG]").observation_spec().maximum == 3
+
+
+def test_no_two_bsuite_ids_are_the_same_run():
+    ids = [name for name in sweep.SWEEP if "mnist" not in name]
+    tasks = [names.parse(name, 5) for name in ids]
+    assert len({(task.family, str(task.arguments)) for task in tasks}) == len(ids)
+    assert names.parse("catch/0", 5).arguments["seed"] == 5
+
+
+def test_copies_from_gym_differ_unless_they_are_given_one_seed():
+    def starts(**seed):
+        copies = [environments.from_gym(gymnasium.make("CartPole-v1"), **seed) for _ in range(3)]
+        return {copy.reset().observation.tobytes() for copy in copies}
+
+    assert (len(starts()), len(starts(seed=1))) == (3, 1)
 
 
 def test_an_id_that_only_gym_knows():

@@ -42,7 +42,23 @@ def test_a_save_that_is_cut_short_leaves_the_one_before(tmp_path, monkeypatch):
     assert restored.value[0] == 1
 
     checkpoints.save(tmp_path, state(3.0), "third")
-    assert len(list((tmp_path / "checkpoint").iterdir())) == 4
+    assert len(list((tmp_path / "checkpoint").iterdir())) == 8
+
+
+@pytest.mark.parametrize("victim", ["manifest.json", "{}.index"])
+def test_the_checkpoint_before_stands_in_for_a_damaged_one(victim, tmp_path):
+    def damage():
+        prefix = json.loads((tmp_path / "checkpoint/manifest.json").read_text())["prefix"]
+        (tmp_path / "checkpoint" / victim.format(prefix)).write_text("{")
+
+    for number in (1.0, 2.0, 3.0):
+        checkpoints.save(tmp_path, state(number), number)
+    for _ in range(2):  # The damaged one must not take the sound one's place.
+        damage()
+        with pytest.warns(UserWarning, match="Using the one before"):
+            assert checkpoints.restore(tmp_path, restored := state(0.0), repair=True) == 2
+        assert restored.value[0] == 2
+        checkpoints.save(tmp_path, state(4.0), 4.0)
 
 
 def test_a_newer_format_and_another_agent_are_not_called_damaged(tmp_path):

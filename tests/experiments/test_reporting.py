@@ -13,7 +13,7 @@ from bsuite.logging import csv_load
 
 from tfp_dprl import environments, experiments
 from tfp_dprl.environments import names
-from tfp_dprl.experiments import config, deep_sea, episode_log, results, scores
+from tfp_dprl.experiments import aggregates, config, deep_sea, episode_log, results, scores
 
 
 def write_run(folder, name, rows, *, agent="dqn", seed=0):
@@ -136,3 +136,13 @@ def test_the_report_replaces_only_a_report(tmp_path):
     with pytest.raises(ValueError, match="not a report"):
         experiments.report(tmp_path, out=tmp_path / "a")
     assert experiments.report(tmp_path) == experiments.report(tmp_path)
+
+
+def test_the_interquartile_mean_and_its_interval():
+    assert aggregates.interquartile_mean([[0, 1, 2, 3], [4, 5, 6, 1000]])[0] == 3.5
+    assert np.isnan(aggregates.interquartile_mean([[1], [2]])[1])
+    # Seeds are resampled within a task, so tasks that differ do not widen it.
+    assert aggregates.interquartile_mean([[0, 0], [1, 1]]) == (0.5, 0.5, 0.5)
+    samples = np.random.default_rng(0).normal(size=[100, 3, 10])
+    found = np.array([aggregates.interquartile_mean(list(sample)) for sample in samples])
+    assert 0.85 <= np.mean((found[:, 1] < 0) & (found[:, 2] > 0)) < 1

@@ -162,12 +162,35 @@ def test_a_long_episode_in_a_port_reaches_the_agent_in_chunks():
     assert chunks[-1].is_boundary()[0, -1]
 
 
-def test_a_nan_reward_is_named(tmp_path):
+def test_a_nan_reward_is_named_and_the_policy_kept(tmp_path):
     wanted = RunConfig("dqn", "gym:Corridor-v0,nan_at=15,max_episode_steps=10", episodes=3)
-    with pytest.raises(ValueError, match=r"^A reward is NaN[^\[\]]*$"):
+    with pytest.raises(ValueError, match=r"^A reward is NaN.* is nan.* step 15, in episode 2\.$"):
         experiments.run(wanted, tmp_path)
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "failed"
     assert len(episodes(tmp_path)) == 1
+    assert experiments.evaluate(tmp_path, environment="gym:Corridor-v0", episodes=1)["steps"] == [
+        100
+    ]
+
+
+def test_an_update_that_fails_leaves_the_checkpoints_policy(tmp_path, monkeypatch):
+    wanted = RunConfig("dqn", "gym:Corridor-v0", episodes=2)
+    experiments.run(wanted, tmp_path)
+    good = [v.numpy() for v in tf.saved_model.load(str(tmp_path / "policy")).parameters]
+    shutil.rmtree(tmp_path / "policy")
+
+    def diverge(agent, chunk):
+        agent.train_step_counter.assign_add(1)
+        for variable in agent.policy.variables():
+            variable.assign(1e30 * variable)
+        raise tf.errors.InvalidArgumentError(None, None, "[tfp_dprl: It diverged.]")
+
+    monkeypatch.setattr("tfp_dprl.experiments.dqn.DqnAgent.train", diverge)
+    with pytest.raises(ValueError, match=r"^It diverged\. That was at step 300,"):
+        experiments.run(dataclasses.replace(wanted, episodes=3), tmp_path, resume=True)
+    kept = tf.saved_model.load(str(tmp_path / "policy")).parameters
+    for pair in zip(kept, good, strict=True):
+        np.testing.assert_array_equal(*pair)
 
 
 def test_no_earlier_run_is_overwritten(solved, tmp_path):

@@ -66,7 +66,7 @@ def test_a_resumed_run_keeps_its_limits_unless_it_is_given_one():
     assert limits(stored, steps=50) == (None, 50)
     assert limits(stored, episodes=9) == (9, None)
     del stored["steps"]  # As 0.1.0 wrote it.
-    assert limits(stored) == (3, None)
+    assert limits(config.completed(stored)) == (3, None)
 
 
 @pytest.mark.parametrize("environment", ["gym:MountainCar-v0", "deep_sea:size=40"])
@@ -75,7 +75,7 @@ def test_a_run_with_no_finished_episode_exports_and_is_reported(environment, tmp
     assert cli.main(["run", "dqn", environment, "--steps", "30", "--out", str(out)]) == 0
     printed = capsys.readouterr()
     assert "0 episodes, 30 steps" in printed.out
-    assert "/30 [" in printed.err and " steps/s" in printed.err
+    assert "/30 steps [" in printed.err and " steps/s" in printed.err
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["status"], summary["recent_return"]) == ("finished", None)
     assert "action" in tf.saved_model.load(str(out / "policy")).signatures

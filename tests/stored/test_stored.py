@@ -10,7 +10,7 @@ import pytest
 from tf_agents.utils import common
 
 from tests.stored import make
-from tfp_dprl import bnn, experiments
+from tfp_dprl import bnn, experiments, export
 
 RELEASES = sorted(path.parent for path in pathlib.Path(__file__).parent.glob("*/expected.json"))
 
@@ -38,6 +38,16 @@ def test_a_run_serves_and_resumes(stored, agent):
     for key, values in make.served(run).items():
         assert_expected(stored, agent, values, key)
     before = pd.read_csv(run / "episodes.csv")
+
+    score = experiments.evaluate(run, episodes=3)
+    assert len(score["returns"]) == 3
+    loaded = experiments.load_agent(run)
+    shutil.rmtree(run / "policy")
+    export.save_policy(loaded.policy, run / "policy")
+    for key, values in make.served(run).items():
+        assert_expected(stored, agent, values, key)
+    if agent != "dqn":
+        assert loaded.store.num_transitions == before["steps"].sum()
 
     # Opened and not trained, the checkpoint must give the same policy again.
     shutil.rmtree(run / "policy")

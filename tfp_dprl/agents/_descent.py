@@ -22,6 +22,10 @@ _SMALLEST_UNIT = 0.03  # Of the largest value that a single target may bring in.
 
 _CAUTION = 0.3  # See `targets.next_value`. With more, the values of a noisy task are too low.
 
+# On a log, every action is also drawn towards a unit below the one that was taken, with this
+# weight. That decides the value of one that nobody tried, and among the tried it cancels out.
+_WARINESS = 0.03
+
 
 class TargetRule(NamedTuple):
     """How targets are made; see the agents' `Settings`."""
@@ -139,23 +143,28 @@ class TdDescent(tf.Module):
             weights.assign(factor * weights)
             bias.assign(factor * bias - shift / unit)
 
-    def step(self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor) -> None:
+    def step(
+        self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor, wary: bool = False
+    ) -> None:
         """Makes one step per minibatch.
 
         Args:
           batch: `steps * size` transitions, one minibatch after another.
           weights: `[steps, members or 1, size]`, by which squared errors are summed.
           drawn: The members' parameters that are not trained.
+          wary: Count against what the data have not tried, where otherwise the prior speaks for it.
         """
-        self._compiled(batch, weights, drawn)
+        self._compiled(batch, weights, drawn, wary)
 
-    def _steps(self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor) -> None:
+    def _steps(
+        self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor, wary: bool
+    ) -> None:
         model, rule, layout = self.model, self._rule, self.model.actions.layout
         steps, size = weights.shape[0], weights.shape[2] or tf.shape(weights)[2]
         before, after = model.prepare(batch.observation), model.prepare(batch.next_observation)
         offset, unit, gap = (x.read_value() for x in (self.offset, self.unit, self.gap))
         odds, prior_value = tf.zeros_like(batch.reward)[:, None], tf.zeros([])
-        if isinstance(model, ValuesWithLocalPrior):
+        if isinstance(model, ValuesWithLocalPrior) and not wary:
             vectors = model.many_vectors(batch.next_observation)
             odds = model.odds(model.leverages(drawn, vectors)[0], vectors)
             prior_value = model.prior_value.read_value()
@@ -185,6 +194,10 @@ class TdDescent(tf.Module):
                 lowering = gap * targets.shortfalls(outputs, now(before.allowed), layout)
                 fitted = model.actions.at(outputs + tf.stop_gradient(lowering), now(batch.action))
                 loss = tf.reduce_sum(weights[i] * (fitted - (returns - offset) / unit) ** 2)
+                if wary:
+                    taken = model.actions.at(outputs, now(batch.action))[..., None]
+                    pulls = tf.where(now(before.allowed), (outputs - taken + 1) ** 2, 0.0)
+                    loss += _WARINESS * tf.reduce_sum(weights[i] * tf.reduce_mean(pulls, -1))
             gradients = tape.gradient(
                 loss, self._trained(), unconnected_gradients=tf.UnconnectedGradients.ZERO
             )

@@ -1,6 +1,7 @@
 """What DP-DQN and SMC-DQN share: counts for the local prior, and a fit that bootstraps from it."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import tensorflow as tf
 from tfp_dprl import _seeds
 from tfp_dprl.agents._descent import STEPS_PER_CALL
 from tfp_dprl.agents._measure import Focus, Measure, minibatches
-from tfp_dprl.agents._posterior import FittedPosterior
+from tfp_dprl.agents._posterior import STEPS_ON_A_LOG, FittedPosterior
 from tfp_dprl.agents._prior_share import PriorShare
 from tfp_dprl.agents._settings import LocalPriorSettings
 from tfp_dprl.rl import transitions as tr
@@ -128,17 +129,25 @@ class LocalPosterior(FittedPosterior):
 
     def _fit(self, measure: Measure, drawn: tf.Tensor, data: View, steps: tf.Tensor) -> None:
         """Minimises the TD error under `measure`, from where the network stands."""
+        if data.is_log:
+            measure, steps = Measure(measure.rows, measure.row_weights), STEPS_ON_A_LOG
         read, calls = measure.rows.read, tf.cast(tf.math.ceil(steps / STEPS_PER_CALL), tf.int32)
+        size, per_call = self._settings.batch_size, STEPS_PER_CALL
+        if per_call * size > (self.model.block_rows or math.inf):  # Too large to hold at once.
+            calls, per_call = calls * per_call, 1
         rows = measure.rows._replace(read=lambda ids: self.scales.limited(read(ids)))
         transitions, weights = minibatches(
             measure._replace(rows=rows),
             calls,
-            self._settings.batch_size,
-            self._focus(data, drawn),
+            per_call,
+            size,
+            [] if data.is_log else self._focus(data, drawn),
             self._spec(),
             self.seeds(),
         )
-        repeat(calls, lambda call: self.descent.step(transitions(call), weights, drawn))
+        repeat(
+            calls, lambda call: self.descent.step(transitions(call), weights, drawn, data.is_log)
+        )
 
     def _focus(self, data: View, drawn: tf.Tensor) -> list[Focus]:
         """The transitions that a short fit would otherwise miss: the new and the rare."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfp_dprl import _seeds
-from tfp_dprl.agents._descent import STEPS_PER_CALL, draw_by_weight
+from tfp_dprl.agents._descent import draw_by_weight
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.store import Rows
 
@@ -33,18 +33,19 @@ class Focus(NamedTuple):
 def minibatches(
     measure: Measure,
     calls: tf.Tensor,
+    steps: int,
     size: int,
     focus: Sequence[Focus],
     spec: Any,
     seed: tf.Tensor,
 ) -> tuple[Callable[[tf.Tensor], tr.Transition], tf.Tensor]:
-    """Draws minibatches by weight, with `size` rows in each.
+    """Draws `steps` minibatches for each call by weight, with `size` rows in each.
 
     Returns:
       A function from a call's number to its transitions, and their weights: the
       arguments of `TdDescent.step`.
     """
-    steps, (atom_seed, *seeds) = STEPS_PER_CALL, _seeds.split(seed, len(focus) + 2)
+    atom_seed, *seeds = _seeds.split(seed, len(focus) + 2)
     counts = [int(part.share * size) for part in focus]
     parts = [(measure.rows.ids, measure.row_weights), *(part[:2] for part in focus)]
     drawn = [

@@ -83,9 +83,9 @@ class Particles(LocalPosterior):
 
         def step(i: tf.Tensor) -> None:
             points = self._points()
-            old = self._conditions(batch, tf.where(i == 0, before, after))
+            old = self._conditions(batch, tf.where(i == 0, before, after), data.is_log)
             tf.cond(i == 0, lambda: self._take_in(data), self._renew_targets)
-            new = self._follow_noise(self._conditions(batch, after))
+            new = self._follow_noise(self._conditions(batch, after, data.is_log))
             shift = self._guides(self._points() - points) if settings.guided else None
             self._move(points, old, new._replace(shift=shift))
 
@@ -145,10 +145,15 @@ class Particles(LocalPosterior):
         changes = tf.cast(data.seen // period - earlier // period, tf.int32)
         return tf.minimum(changes, self._settings.max_target_updates)
 
-    def _conditions(self, batch: tr.Transition, counts: tf.Tensor) -> Conditions:
+    def _conditions(
+        self, batch: tr.Transition, counts: tf.Tensor, is_log: bool = False
+    ) -> Conditions:
         """What the posterior is conditioned on at this moment."""
         model, descent, batch = self.model, self.descent, self.scales.limited(batch)
-        later = model(self.targets, batch.next_observation)
+        if is_log:  # Without the prior's optimism.
+            later = model.fitted(model.parts(self.targets), model.embed(batch.next_observation))
+        else:
+            later = model(self.targets, batch.next_observation)
         open_later = model.actions.allowed(batch.next_observation)
         later = targets.next_value(later, later, open_later, layout=model.actions.layout)
         later = tf.clip_by_value(later, descent.limits[0], descent.limits[1])

@@ -15,6 +15,8 @@ from tfp_dprl.rl.data import Data, View
 from tfp_dprl.rl.scales import Scales
 from tfp_dprl.rl.values import ValueModel
 
+STEPS_ON_A_LOG = 256  # Gradient steps in one update of `fit`.
+
 _MAX_BLOCK_ROWS = 2048  # Enough for a range that one entry in 700 exceeds.
 _MAX_BLOCK_ENTRIES = 2**22  # Wide observations get fewer rows, to bound time and memory.
 

@@ -20,7 +20,7 @@ _DQN_ONLY = {
 }
 
 # Without a torso and with one, through which a step costs ten times as much or more.
-_STEPS = {"steps_per_transition": (1.0, 0.25), "min_steps": (48, 16)}
+_STEPS = (1.0, 0.25), (48, 16)  # For each transition, and the fewest in a fit.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -123,9 +123,11 @@ def in_use(kind: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if "retired" not in field.metadata]
 
 
-def with_steps(settings: Any, has_torso: bool) -> Any:
+def with_steps(settings: Any, has_torso: bool, environments: int) -> Any:
     """Fills in the numbers of gradient steps that were left to their defaults."""
-    left = {name: x[has_torso] for name, x in _STEPS.items() if getattr(settings, name, 0) is None}
+    ratio, least = (x[has_torso] / environments**0.5 for x in _STEPS)
+    steps = {"steps_per_transition": ratio, "min_steps": max(int(least), 1)}
+    left = {name: x for name, x in steps.items() if getattr(settings, name, 0) is None}
     return dataclasses.replace(settings, **left)
 
 

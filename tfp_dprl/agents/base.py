@@ -11,7 +11,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
-from tfp_dprl.agents import _migration, _specs
+from tfp_dprl.agents import _logs, _migration, _specs
 from tfp_dprl.agents._posterior import Posterior
 from tfp_dprl.agents._settings import Settings, resolve, with_steps
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
@@ -57,7 +57,8 @@ class EnsembleAgent(tf_agent.TFAgent):
         Priors are stated in this unit. By default it is estimated from the rewards seen.
       replay_size: Gives the number of frames in your replay buffer. First called in `train`.
       num_environments: The batch size of the experience. By default, that of the collect
-        policy's calls.
+        policy's calls. If it is given, the default numbers of gradient steps are divided by its
+        square root, so that more environments take less time for a step.
       capacity: The most distinct transitions to store; see `rl.TransitionStore`.
       sliding_window: When the store is full, forget the oldest instead of raising.
       train_step_counter: Counts calls of `train`. By default, a variable of this agent's own.
@@ -115,7 +116,7 @@ class EnsembleAgent(tf_agent.TFAgent):
             torso = UsersTorso(torso, actions.input_spec)
         elif q_network is None and settings.convolutional and any(images.find(actions.input_spec)):
             torso = ConvTorso(actions.input_spec, _seeds.fold_in(model_seed, 1))
-        self._settings = with_steps(settings, torso is not None)
+        self._settings = with_steps(settings, torso is not None, num_environments or 1)
         if hidden_sizes is None and torso is None:
             hidden_sizes = [self._default_width(inputs.vector_size(actions.input_spec))] * 2
         elif hidden_sizes is None:
@@ -189,6 +190,52 @@ class EnsembleAgent(tf_agent.TFAgent):
         """
         return self.policy.q_values(observations, actions)
 
+    def fit(self, transitions: tr.Transition, *, progress: bool = True) -> tf_agent.LossInfo:
+        """Stores logged transitions, and learns from all that it holds until the values settle.
+
+        What the log never tried counts against an action, so `policy` keeps to what it shows.
+        `train` may follow, and the agent then explores as usual.
+
+        Args:
+          transitions: NumPy arrays, with rows in any order. Each row is one step, with the action
+            as the environment took it, and discount 0 only where the episode terminated.
+          progress: Show a progress bar on standard error.
+
+        Returns:
+          As from `train`, with the loss on a sample of the store after the fit.
+        """
+        if self._replay_size is not None or not getattr(self._settings, "guided", True):
+            raise ValueError("fit needs an agent without replay_size= and without guided=False.")
+        model = self.posterior.model
+        batch = _logs.checked(transitions, self.time_step_spec.observation, model.actions)
+        batch = batch._replace(reward=self._reward_scale_factor * batch.reward)
+        self.data.note(self.store.add(batch))
+        self.scales.returns.observe_sample(batch, tf.ones_like(batch.reward), 1.0)
+        sample = self.data.view(bool(self.store.observations.is_one_hot)).sample(1024, (0, 0))
+        sample = tr.written_out(sample, self.time_step_spec.observation)
+
+        @tf.function(autograph=False)
+        def measure() -> tf.Tensor:
+            loss, extra = self._errors(sample, tf.ones_like(sample.reward))
+            values = by_blocks(self._best_values, sample.observation, model.block_rows)
+            size = tf.sqrt(tf.reduce_mean(tf.square(values)))
+            return tf.stack([loss, tf.reduce_mean(values), size, extra["q_spread"]])
+
+        def update() -> tf.Tensor:
+            self._compiled_learn(tf.constant(1), bool(self.store.observations.is_one_hot), True)
+            return measure()[:3]
+
+        _logs.settle(update, progress)
+        loss, _, _, spread = tf.unstack(measure())
+        return tf_agent.LossInfo(loss, {"q_spread": spread} | self._diagnostics())
+
+    def _best_values(self, observation: Any) -> tf.Tensor:
+        """The members' mean fitted value of each state."""
+        model = self.posterior.model
+        batch = model.embed(observation)
+        values = tf.reduce_mean(model.fitted(model.parts(self.posterior.members), batch), 0)
+        return targets.next_value(values, values, batch.allowed, layout=model.actions.layout)
+
     @abc.abstractmethod
     def _default_width(self, num_inputs: int) -> int:
         """Of the built-in network's hidden layers: two, or one after a torso."""
@@ -261,8 +308,10 @@ class EnsembleAgent(tf_agent.TFAgent):
         is_due = (self.data.pending.length > 0) & self.posterior.is_due(self.data)
         return loss, extra, is_due, episodes
 
-    def _learn_from_store(self, episodes: tf.Tensor, by_position: bool) -> None:
-        self.posterior.update(self.data.view(by_position), episodes)
+    def _learn_from_store(
+        self, episodes: tf.Tensor, by_position: bool, is_log: bool = False
+    ) -> None:
+        self.posterior.update(self.data.view(by_position, is_log), episodes)
         self.data.clear_pending()
 
     def _take_sample(self, batch: tr.Transition, weights: tf.Tensor) -> None:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfp_dprl import _seeds
 from tfp_dprl.agents._descent import draw_by_weight
-from tfp_dprl.agents._posterior import FittedPosterior
+from tfp_dprl.agents._posterior import STEPS_ON_A_LOG, FittedPosterior
 from tfp_dprl.agents._settings import Settings
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.rl import transitions as tr
@@ -110,6 +110,7 @@ class Bootstrap(FittedPosterior):
     def update(self, data: View, episodes: tf.Tensor) -> None:
         size = self._settings.batch_size
         steps = self._settings.steps_per_transition * tf.cast(tf.size(data.pending), tf.float32)
+        steps = STEPS_ON_A_LOG if data.is_log else steps
         self._rescale_on_doubling(data)
         rows, priors = data.rows(self.seeds()), self._begin()
 
@@ -118,7 +119,7 @@ class Bootstrap(FittedPosterior):
             batch = data.read(tf.gather(rows.ids, tf.reshape(chosen, [-1])))
             masks = tf.reshape(self._masks(batch), [-1, _STEPS_PER_CALL, size])
             weights = tf.transpose(masks, [1, 0, 2]) / size
-            self.descent.step(self.scales.limited(batch), weights, priors)
+            self.descent.step(self.scales.limited(batch), weights, priors, data.is_log)
 
         repeat(tf.cast(tf.math.ceil(steps / _STEPS_PER_CALL), tf.int32), call)
         self._end(priors)

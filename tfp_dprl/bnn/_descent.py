@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
-from tfp_dprl import _seeds
+from tfp_dprl import _progress, _seeds
 from tfp_dprl.bnn import _checks
 
 _ROUNDS = 40
@@ -18,14 +18,7 @@ _QUIET_SECONDS = 3
 def progress_bar(total: float, name: str, shown: bool) -> tqdm:
     """Appears once a fit has taken a few seconds."""
     layout = "{l_bar}{bar}| {elapsed}"
-    return tqdm(
-        total=total,
-        desc=name,
-        disable=not shown,
-        delay=_QUIET_SECONDS,
-        leave=False,
-        bar_format=layout,
-    )
+    return _progress.bar(shown, total=total, desc=name, delay=_QUIET_SECONDS, bar_format=layout)
 
 
 def descend(

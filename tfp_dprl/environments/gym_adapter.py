@@ -1,25 +1,53 @@
 """Gymnasium and Gym environments as TF-Agents `PyEnvironment`s."""
 
-from typing import Any
+import itertools
+import multiprocessing
+import os
+import sys
+from typing import Any, Literal
 
 import gym
 import numpy as np
-from tf_agents import specs
 from tf_agents.environments import py_environment
 
 from tfp_dprl import _seeds
+from tfp_dprl.environments import names, spaces
+from tfp_dprl.environments.masks import Mask
 from tfp_dprl.environments.replayable import ReplayableEnvironment
+from tfp_dprl.environments.vector_adapter import VectorEnvironment
+
+_UNSEEDED = itertools.count()
 
 
-def from_gym(environment: Any, *, seed: _seeds.Seed | None = 0) -> py_environment.PyEnvironment:
-    """Adapts an environment of Gymnasium or of Gym.
+def from_gym(
+    environment: Any,
+    *,
+    seed: _seeds.Seed | Literal["auto"] | None = "auto",
+    mask: str | None = None,
+) -> py_environment.PyEnvironment:
+    """Adapts an environment of Gymnasium or of Gym. A Gymnasium `VectorEnv` gives a batched one.
 
     A truncated episode ends in a LAST step with discount 1, so agents still bootstrap from
-    it; a terminated one ends with discount 0. Each episode is reset with its own seed,
-    derived from `seed` and the episode's number. Wrap the result in TF-Agents'
-    `TFPyEnvironment` for a loop that runs in TensorFlow.
+    it; a terminated one ends with discount 0. Wrap the result in TF-Agents' `TFPyEnvironment`
+    for a loop that runs in TensorFlow.
+
+    Args:
+      environment: What to adapt. A `VectorEnv` may have any autoreset mode.
+      seed: Decides the seed of each episode, or the first of each copy in a `VectorEnv`. "auto"
+        counts such calls from 0, so that copies differ and a program still repeats itself. None
+        takes one from the system.
+      mask: The key of an action mask in a Dict observation or in `info`. From `info` it joins the
+        observation, which becomes `{"state": observation, mask: flags}` unless it is a Dict.
     """
-    return _GymEnvironment(environment, _seeds.as_pair(seed).numpy().view(np.uint32).tolist())
+    worker: list[int] = []
+    if isinstance(seed, str) and seed == "auto":
+        seed = next(_UNSEEDED)
+        if multiprocessing.parent_process():  # Each worker of a parallel environment counts anew.
+            worker = list(multiprocessing.current_process().name.encode())
+    entropy = _seeds.as_pair(seed).numpy().view(np.uint32).tolist() + worker
+    if hasattr(environment, "single_action_space"):
+        return VectorEnvironment(environment, names.mix(*entropy), mask)
+    return _GymEnvironment(environment, entropy, mask)
 
 
 def make(arguments: dict[str, Any]) -> Any:
@@ -28,6 +56,8 @@ def make(arguments: dict[str, Any]) -> Any:
         import gymnasium
     except ImportError:
         raise ImportError("gym: environments need Gymnasium: pip install gymnasium") from None
+    if ":" in arguments["id"] and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # Last, so that the user's files hide no library.
     try:
         try:
             return gymnasium.make(**arguments)
@@ -35,24 +65,35 @@ def make(arguments: dict[str, Any]) -> Any:
             if arguments["id"].rpartition(":")[2] not in gym.envs.registry.env_specs:
                 raise
             return gym.make(**arguments)
-    except (gymnasium.error.Error, gym.error.Error, ImportError, TypeError) as error:
-        raise ValueError(f"Cannot make gym:{arguments['id']}: {error}") from error
+    except Exception as error:
+        given = ", ".join(f"{key}={value!r}" for key, value in arguments.items() if key != "id")
+        raise ValueError(
+            f"Cannot make gym:{arguments['id']}{given and ' with '}{given}. "
+            f"{type(error).__name__}: {error}"
+        ) from error
 
 
 class _GymEnvironment(ReplayableEnvironment):
-    def __init__(self, environment: Any, entropy: list[int]) -> None:
-        action_spec = _spec(environment.action_space, "action")
-        if not isinstance(action_spec, specs.ArraySpec):
-            raise ValueError(
-                f"The action space must be a single array, got {environment.action_space}. "
-                "Wrap the environment so that its actions are one Discrete, MultiDiscrete, "
-                "MultiBinary or Box space."
-            )
-        super().__init__(_spec(environment.observation_space, "observation"), action_spec)
+    def __init__(self, environment: Any, entropy: list[int], mask: str | None) -> None:
+        action_spec = spaces.action_spec(environment.action_space)
+        observation_spec = spaces.spec(environment.observation_space, "observation")
+        self._mask = Mask(mask, observation_spec, action_spec)
+        super().__init__(self._mask.observation_spec, action_spec)
         self._environment = environment
         self._is_gym = isinstance(environment, gym.Env)
         self._entropy = entropy
         self._episodes = 0
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._environment.metadata
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"entropy": self._entropy}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._entropy = state.get("entropy", self._entropy)  # 0.1.0 saved none.
+        super().set_state(state)
 
     def render(self, mode: str = "rgb_array") -> Any:
         return self._environment.render(mode) if self._is_gym else self._environment.render()
@@ -67,44 +108,20 @@ class _GymEnvironment(ReplayableEnvironment):
         self._episodes = origin
 
     def _begin(self) -> Any:
-        seed = int(np.random.SeedSequence([*self._entropy, self._episodes]).generate_state(1)[0])
+        seed = names.mix(*self._entropy, self._episodes)
         self._episodes += 1
         if self._is_gym:
             # Many Gym environments predate `reset(seed=...)`.
             self._environment.seed(seed)
-            return self._environment.reset()
-        return self._environment.reset(seed=seed)[0]
+            return self._mask.join(self._environment.reset(), {})
+        return self._mask.join(*self._environment.reset(seed=seed))
 
     def _advance(self, action: Any) -> tuple[bool, float, float, Any]:
         if self._is_gym:
             observation, reward, over, info = self._environment.step(action)
             terminated = over and not info.get("TimeLimit.truncated", False)
         else:
-            observation, reward, terminated, truncated, _ = self._environment.step(action)
+            observation, reward, terminated, truncated, info = self._environment.step(action)
             over = terminated or truncated
+        observation = self._mask.join(observation, info, is_over=over)
         return over, reward, 0.0 if terminated else 1.0, observation
-
-
-def _spec(space: Any, name: str) -> Any:
-    # By class name, because Gym and Gymnasium each define their own spaces.
-    kinds = {cls.__name__ for cls in type(space).__mro__}
-    if "Dict" in kinds:
-        return {key: _spec(part, f"{name}/{key}") for key, part in space.spaces.items()}
-    if "Tuple" in kinds:
-        return tuple(_spec(part, f"{name}/{i}") for i, part in enumerate(space.spaces))
-    start = getattr(space, "start", 0)
-    if "Discrete" in kinds:
-        low, high = start, start + space.n - 1
-    elif "MultiDiscrete" in kinds:
-        low, high = start, start + space.nvec - 1
-    elif "MultiBinary" in kinds:
-        low, high = 0, 1
-    elif "Box" in kinds:
-        low, high = space.low, space.high
-    else:
-        raise ValueError(
-            f"The {name} space {space} has no fixed numeric shape. Wrap the environment so that "
-            "it uses Box, Discrete, MultiDiscrete or MultiBinary spaces, or a Dict or Tuple "
-            "of them."
-        )
-    return specs.BoundedArraySpec(space.shape, space.dtype, low, high, name)

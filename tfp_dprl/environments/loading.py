@@ -35,6 +35,7 @@ def load(
     batch_size: int = 1,
     reference: bool = False,
     frame_stack: int = 1,
+    mask: str | None = None,
 ) -> tf_environment.TFEnvironment:
     """Returns a batched `TFEnvironment`.
 
@@ -52,6 +53,7 @@ def load(
       reference: run bsuite's own code even where there is a port.
       frame_stack: show this many observations at once, as `stack_frames` does. Above 1, it runs
         bsuite's own code too.
+      mask: the key of a Gymnasium environment's action mask, as for `from_gym`.
     """
     if not isinstance(batch_size, int) or not 1 <= batch_size <= _MAX_BATCH_SIZE:
         raise ValueError(
@@ -59,16 +61,16 @@ def load(
         )
     number = _as_number(seed)
     task = names.parse(name, number)
-    if task.family in PORTS and not reference and frame_stack == 1:
+    if task.family in PORTS and not reference and frame_stack == 1 and mask is None:
         return PORTS[task.family](**task.arguments, batch_size=batch_size)
-    copies = [stack_frames(_build(task, number, index), frame_stack) for index in range(batch_size)]
+    copies = [build(task, number, index, frame_stack, mask) for index in range(batch_size)]
     return tf_py_environment.TFPyEnvironment(
         batched_py_environment.BatchedPyEnvironment(copies, multithreading=False)
     )
 
 
 def load_py(
-    name: str, *, seed: _seeds.Seed | None = 0, frame_stack: int = 1
+    name: str, *, seed: _seeds.Seed | None = 0, frame_stack: int = 1, mask: str | None = None
 ) -> py_environment.PyEnvironment:
     """Returns one unbatched `PyEnvironment` that runs bsuite's or Gymnasium's own code.
 
@@ -76,23 +78,28 @@ def load_py(
     `set_state()` continues exactly. bsuite's environments also have `bsuite_info()`.
     """
     number = _as_number(seed)
-    return stack_frames(_build(names.parse(name, number), number, 0), frame_stack)
+    return build(names.parse(name, number), number, 0, frame_stack, mask)
 
 
-def _build(task: names.Task, seed: int, index: int) -> py_environment.PyEnvironment:
+def build(
+    task: names.Task, seed: int, copy: int, frame_stack: int, mask: str | None
+) -> py_environment.PyEnvironment:
+    """One of the copies of a task, which are numbered below 2**32 and differ in their noise."""
     if task.family == names.GYM:
-        return gym_adapter.from_gym(gym_adapter.make(task.arguments), seed=index * 2**32 + seed)
+        made = gym_adapter.make(task.arguments)
+        own = gym_adapter.from_gym(made, seed=copy * 2**32 + seed, mask=mask)
+        return stack_frames(own, frame_stack)
+    if mask is not None:
+        raise ValueError(f"bsuite's {task.family} has no action masks. Leave out the mask.")
     arguments = dict(task.arguments)
-    if index and "seed" in arguments:
-        arguments["seed"] = _mix(arguments["seed"], index)
-    return BsuiteEnvironment(names.CONSTRUCTORS[task.family](**arguments))
+    if copy and "seed" in arguments:
+        arguments["seed"] = names.mix(arguments["seed"], copy)
+    return stack_frames(
+        BsuiteEnvironment(names.CONSTRUCTORS[task.family](**arguments)), frame_stack
+    )
 
 
 def _as_number(seed: _seeds.Seed | None) -> int:
     """NumPy's generators take 32 bits. An integer that fits is passed on as it is."""
     high, low = _seeds.as_pair(seed).numpy().view(np.uint32).tolist()
-    return _mix(low, high) if high else low
-
-
-def _mix(*numbers: int) -> int:
-    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    return names.mix(low, high) if high else low

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from bsuite import bsuite, sweep
 from bsuite.environments import deep_sea
 
@@ -93,12 +94,17 @@ def parse(name: str, seed: int) -> Task:
             f"and take no arguments. To choose arguments, write {family}:key=value."
         )
     given = dict(sweep.SETTINGS[name]) if is_id else _parse_arguments(rest)
-    return Task(
-        family,
-        _complete(family, given, seed),
-        sweep.EPISODES[f"{family}/0"],
-        name if is_id else None,
-    )
+    arguments = _complete(family, given, seed)
+    if is_id:  # bsuite repeats some settings, and leaves the ids to differ by chance.
+        twins = [other for other in bsuite_ids(family) if sweep.SETTINGS[other] == given]
+        if repeat := twins.index(name):
+            arguments["seed"] = mix(seed, 0, repeat)
+    return Task(family, arguments, sweep.EPISODES[f"{family}/0"], name if is_id else None)
+
+
+def mix(*numbers: int) -> int:
+    """One 32-bit seed from several numbers."""
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
 def bsuite_ids(family: str) -> list[str]:
@@ -107,17 +113,38 @@ def bsuite_ids(family: str) -> list[str]:
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """Splits "key=value". The value is a Python literal, true, false, none, or else text."""
+    """Splits "key=value". The value is a Python literal, true, false, none, a list, or text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
         raise ValueError(f"Expected key=value, got {text!r}.")
+    return key, _value(value)
+
+
+def _value(text: str) -> Any:
     words = {"true": True, "false": False, "none": None}
-    if value.lower() in words:
-        return key, words[value.lower()]
+    if text.lower() in words:
+        return words[text.lower()]
+    if re.fullmatch(r"\w*[a-df-z]\w*", text, re.IGNORECASE):  # Python would read 0x8 or 2j.
+        return text
     try:
-        return key, ast.literal_eval(value)
+        return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError):
-        return key, value
+        is_list = text.startswith("[") and text.endswith("]")
+        return [_value(item.strip()) for item in _items(text[1:-1])] if is_list else text
+
+
+def _items(text: str) -> list[str]:
+    """Splits at the commas that are outside all brackets and quotes."""
+    items, depth = [""], 0
+    for piece in re.findall(r""""[^"]*"|'[^']*'|.""", text, re.DOTALL):
+        depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
+        if piece == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += piece
+    if depth:
+        raise ValueError(f"The brackets in {text!r} do not pair up. Write a list as key=[1,2].")
+    return items
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -127,7 +154,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def _parse_arguments(text: str) -> dict[str, Any]:
-    return dict(parse_assignment(part) for part in text.split(",")) if text else {}
+    return dict(parse_assignment(part) for part in _items(text)) if text else {}
 
 
 def _complete(family: str, given: dict[str, Any], seed: int) -> dict[str, Any]:

@@ -8,6 +8,8 @@ import tensorflow as tf
 from tf_agents.environments import py_environment
 from tf_agents.trajectories import time_step as ts
 
+from tfp_dprl.environments import spaces
+
 
 class ReplayableEnvironment(py_environment.PyEnvironment):
     """Keeps what the episode began from and the actions since, and restores by replaying them.
@@ -77,17 +79,8 @@ class ReplayableEnvironment(py_environment.PyEnvironment):
             step_type,
             np.asarray(reward, np.float32),
             np.asarray(discount, np.float32),
-            _conform(self._observation_spec, observation),
+            spaces.conform(self._observation_spec, observation),
         )
-
-
-def _conform(spec: Any, value: Any) -> Any:
-    if isinstance(spec, dict):
-        return {key: _conform(part, value[key]) for key, part in spec.items()}
-    if isinstance(spec, tuple):
-        return tuple(_conform(*pair) for pair in zip(spec, value, strict=True))
-    # A copy, since some simulators write every observation into one array.
-    return np.array(value, spec.dtype)
 
 
 def _plain(nest: Any) -> Any:

@@ -123,12 +123,18 @@ def warn_of_retired(names: Iterable[str], keys: Iterable[str]) -> None:
 
 
 def build(
-    agent: str, values: Mapping[str, Any], specs: Sequence[Any], *, seed: int, summaries: bool
+    agent: str,
+    values: Mapping[str, Any],
+    specs: Sequence[Any],
+    *,
+    seed: int,
+    summaries: bool,
+    **more: Any,
 ) -> Any:
     """Constructs `agent` from its time step and action specs and the result of `resolve`."""
     settings, keywords = _split(AGENTS[agent], values)
     return AGENTS[agent].agent_type(
-        *specs, seed=seed, settings=settings, debug_summaries=summaries, **keywords
+        *specs, seed=seed, settings=settings, debug_summaries=summaries, **keywords, **more
     )
 
 

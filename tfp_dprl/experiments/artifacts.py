@@ -12,19 +12,22 @@ from tfp_dprl.experiments import deep_sea, files, folders
 from tfp_dprl.experiments.training import Training
 
 
+def write_policy(policy: Any, path: pathlib.Path) -> None:
+    """Replaces the SavedModel at `path` only once the new one is whole."""
+    new, old = (path.with_name(path.name + suffix) for suffix in (files.PARTIAL, ".old"))
+    for leftover in (new, old):
+        files.remove(leftover)
+    export.save_policy(policy, new.absolute())
+    if path.exists():
+        path.rename(old)
+    new.rename(path)
+    files.remove(old)
+
+
 def write(
     folder: pathlib.Path, training: Training, summary: dict[str, Any], returns: Sequence[float]
 ) -> None:
-    policy = folder / folders.POLICY
-    new, old = (policy.with_name(policy.name + suffix) for suffix in (files.PARTIAL, ".old"))
-    for leftover in (new, old):
-        files.remove(leftover)
-    export.save_policy(training.agent.policy, new.absolute())
-    if policy.exists():
-        policy.rename(old)
-    new.rename(policy)
-    files.remove(old)
-
+    write_policy(training.agent.policy, folder / folders.POLICY)
     if training.visits is not None:
         maps, size = {"visits": training.visits}, len(training.visits)
         if hasattr(training.agent, "q_values") and size <= deep_sea.MAX_MAP_SIZE:

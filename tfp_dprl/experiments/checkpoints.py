@@ -1,7 +1,7 @@
 """A run's checkpoint: TensorFlow's variables and plain data, under a manifest of checksums.
 
 Each save writes new files, then replaces the manifest in one step, and only then deletes
-the old files. So the manifest always names a complete checkpoint.
+older files. So the manifest always names a complete checkpoint. The one before it is kept too.
 """
 
 import contextlib
@@ -12,20 +12,27 @@ import pathlib
 import secrets
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
+from tfp_dprl import _progress
 from tfp_dprl.experiments import files
 
 FORMAT_VERSION = 2
 FOLDER = "checkpoint"
 MANIFEST = "manifest.json"
+PREVIOUS = "previous.json"
+
+
+class _Damaged(ValueError):
+    """Of a checkpoint."""
 
 
 def exists(run: pathlib.Path) -> bool:
-    return (run / FOLDER / MANIFEST).exists()
+    return any((run / FOLDER / name).exists() for name in (MANIFEST, PREVIOUS))
 
 
 def save(run: pathlib.Path, variables: tf.train.Checkpoint, data: Any) -> None:
@@ -43,23 +50,41 @@ def save(run: pathlib.Path, variables: tf.train.Checkpoint, data: Any) -> None:
             os.fsync(file.fileno())
     checksums = {path.name: _checksum(path) for path in written}
     manifest = {"format_version": FORMAT_VERSION, "prefix": prefix, "sha256": checksums}
+    if (folder / MANIFEST).exists():
+        files.write(folder / PREVIOUS, (folder / MANIFEST).read_bytes())
     files.write_json(folder / MANIFEST, manifest)
     remove_superseded(run)
 
 
 def remove_superseded(run: pathlib.Path) -> None:
-    """Deletes earlier checkpoints, and whatever a killed save left behind."""
-    current = json.loads((run / FOLDER / MANIFEST).read_bytes())["sha256"]
+    """Deletes all but the last two checkpoints, and whatever a killed save left behind."""
+    manifests = [run / FOLDER / name for name in (MANIFEST, PREVIOUS)]
+    kept = [json.loads(path.read_bytes())["sha256"] for path in manifests if path.exists()]
     for path in (run / FOLDER).glob("state-*"):
-        if path.name not in current:
+        if not any(path.name in names for names in kept):
             files.remove(path)
 
 
-def restore(run: pathlib.Path, variables: tf.train.Checkpoint) -> Any:
-    """Fills `variables` and returns the plain data."""
-    prefix = _verified_prefix(run)
+def restore(run: pathlib.Path, variables: tf.train.Checkpoint, *, repair: bool = False) -> Any:
+    """Fills `variables` and returns the plain data, of the one before if the latest is damaged.
+
+    With `repair`, that one then becomes the latest, as a later `save` needs.
+    """
     try:
-        with _literal_name(prefix.absolute()) as name:
+        prefix = _verified_prefix(run, MANIFEST)
+    except _Damaged as damage:
+        try:
+            prefix = _verified_prefix(run, PREVIOUS)
+        except _Damaged:
+            raise ValueError(
+                f"{damage} There is no sound one before it. Nothing was changed. Restore it "
+                "from a copy, or start the run again in another folder."
+            ) from None
+        warnings.warn(f"{damage} Using the one before it.", _progress.Notice, stacklevel=1)
+        if repair:
+            files.write(run / FOLDER / MANIFEST, (run / FOLDER / PREVIOUS).read_bytes())
+    try:
+        with literal_name(prefix.absolute()) as name:
             variables.read(name).expect_partial().assert_existing_objects_matched()
     except (AssertionError, ValueError, tf.errors.OpError) as error:
         raise ValueError(
@@ -70,7 +95,7 @@ def restore(run: pathlib.Path, variables: tf.train.Checkpoint) -> Any:
 
 
 @contextlib.contextmanager
-def _literal_name(prefix: pathlib.Path) -> Iterator[str]:
+def literal_name(prefix: pathlib.Path) -> Iterator[str]:
     """TensorFlow reads a path as a glob pattern, so under "run [1]" it has to be given a copy."""
     if not set(prefix.as_posix()) & set("[\\*?"):
         yield str(prefix)
@@ -80,30 +105,27 @@ def _literal_name(prefix: pathlib.Path) -> Iterator[str]:
         yield os.path.join(scratch, prefix.name)
 
 
-def _verified_prefix(run: pathlib.Path) -> pathlib.Path:
+def _verified_prefix(run: pathlib.Path, listed_in: str) -> pathlib.Path:
     folder = run / FOLDER
 
     def damaged(what: str) -> ValueError:
-        return ValueError(
-            f"The checkpoint in {folder} is damaged: {what}. Nothing was changed. Restore it "
-            "from a copy, or start the run again in another folder."
-        )
+        return _Damaged(f"The checkpoint in {folder} is damaged: {what}.")
 
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads((folder / listed_in).read_bytes())
         is_newer = manifest["format_version"] > FORMAT_VERSION
         if not is_newer:
             prefix, checksums = manifest["prefix"], dict(manifest["sha256"])
     except FileNotFoundError:
-        raise damaged(f"{MANIFEST} is missing") from None
+        raise damaged(f"{listed_in} is missing") from None
     except (ValueError, KeyError, TypeError):
-        raise damaged(f"{MANIFEST} cannot be read") from None
+        raise damaged(f"{listed_in} cannot be read") from None
     if is_newer:
         raise ValueError(
             f"The checkpoint in {folder} has a newer format than this tfp-dprl reads. Upgrade it."
         )
     if f"{prefix}.json" not in checksums:
-        raise damaged(f"{MANIFEST} is incomplete")
+        raise damaged(f"{listed_in} is incomplete")
     for name, checksum in checksums.items():
         if not (folder / name).is_file():
             raise damaged(f"{name} is missing")

@@ -1,10 +1,12 @@
-"""Plays a policy in one environment and hands the experience over in chunks.
+"""Plays a policy and hands the experience over in chunks.
 
-A chunk ends with its episode's boundary frame, or sooner if the episode is long or the caller
-sets a limit. The boundary frame is not a step, and always comes with the episode's last step.
+A chunk ends once as many episodes have ended as there are environments, or sooner if they are long
+or the caller sets a limit. A boundary frame is not a step, and with one environment it always comes
+with its episode's last step.
 """
 
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -16,14 +18,18 @@ from tfp_dprl.environments.port import Port
 _MAX_FRAMES = 1024
 _MAX_CHUNK_BYTES = 64 * 2**20
 
+# A chunk, and bsuite's totals after each episode that ended in it, in order of time.
+Collected: TypeAlias = tuple[trajectory.Trajectory, list[dict[str, float]]]
+
 
 class Collector(Protocol):
     """Owns the environment. `trackable` is its part of the run's `tf.train.Checkpoint`."""
 
     trackable: Any
+    taken: int
 
-    def collect(self, limit: int | None = None) -> tuple[trajectory.Trajectory, dict[str, float]]:
-        """The next chunk, `[1, time]`, of at most `limit` steps, and bsuite's totals at its end."""
+    def collect(self, limit: int | None = None) -> Collected:
+        """The next chunk, `[environments, time]`. It ends as soon as it has `limit` steps."""
 
     def get_state(self) -> Any:
         """Whatever `trackable` leaves out, as plain data."""
@@ -49,7 +55,7 @@ def _within(longest: int, limit: int | None) -> int:
 
 
 def _trajectory(steps: ts.TimeStep, actions: Any) -> trajectory.Trajectory:
-    """From `[1, time + 1]` time steps and the `[1, time]` actions between them."""
+    """From `[environments, time + 1]` time steps and the actions between them."""
     return trajectory.Trajectory(
         step_type=steps.step_type[:, :-1],
         observation=tf.nest.map_structure(lambda x: x[:, :-1], steps.observation),
@@ -61,29 +67,54 @@ def _trajectory(steps: ts.TimeStep, actions: Any) -> trajectory.Trajectory:
     )
 
 
-def _size_variables(policy: Any) -> None:
+def _size_variables(policy: Any, count: int) -> None:
     """Acts once, since a policy sizes its variables at its first call and XLA cannot do that."""
     step = tf.nest.map_structure(
-        lambda spec: tf.zeros([1, *spec.shape], spec.dtype), policy.time_step_spec
+        lambda spec: tf.zeros([count, *spec.shape], spec.dtype), policy.time_step_spec
     )
     policy.action(step._replace(step_type=step.step_type + ts.StepType.LAST))
+
+
+def actor(policy: Any, count: int) -> Callable[[Sequence[ts.TimeStep]], np.ndarray]:
+    """Compiles a policy for the time steps of `count` Python environments."""
+    spec = policy.time_step_spec
+
+    # Converting an argument costs more than a small network, so the reward and the
+    # discount, which no Q policy reads, are left out.
+    def act(step_type: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
+        observation = tf.nest.pack_sequence_as(spec.observation, leaves)
+        return policy.action(ts.TimeStep(step_type, tf.zeros(count), tf.ones(count), observation))[
+            0
+        ]
+
+    def needed(step: ts.TimeStep) -> list[Any]:
+        return [step.step_type, *tf.nest.flatten(step.observation)]
+
+    _size_variables(policy, count)
+    compiled = tf.function(act, jit_compile=True, autograph=False).get_concrete_function(
+        *(tf.TensorSpec([count, *leaf.shape], leaf.dtype) for leaf in needed(spec))
+    )
+    return lambda steps: compiled(
+        *(tf.constant(np.array(leaf)) for leaf in zip(*map(needed, steps), strict=True))
+    ).numpy()
 
 
 class GraphCollector:
     """One call per chunk, with the policy and the environment in a single XLA loop."""
 
     def __init__(self, environment: Port, policy: Any) -> None:
-        self.trackable = environment
+        self.trackable, self.taken = environment, 0
         self._policy = policy
         self._longest = int(min(_chunk_length(policy), environment.horizon))
-        _size_variables(policy)
+        _size_variables(policy, 1)
         self._compiled = tf.function(self._play, autograph=False).get_concrete_function(
             tf.TensorSpec([], tf.int32)
         )
 
-    def collect(self, limit: int | None = None) -> tuple[trajectory.Trajectory, dict[str, float]]:
+    def collect(self, limit: int | None = None) -> Collected:
         chunk, totals = self._compiled(tf.constant(_within(self._longest, limit), tf.int32))
-        return chunk, dict(zip(self.trackable.totals, totals.numpy().tolist(), strict=True))
+        totals = dict(zip(self.trackable.totals, totals.numpy().tolist(), strict=True))
+        return chunk, [totals] * int(chunk.step_type.numpy()[0, -1] == ts.StepType.LAST)
 
     def get_state(self) -> None:
         return None
@@ -130,46 +161,53 @@ class GraphCollector:
 
 
 class PythonCollector:
-    """One compiled call per action, around a `PyEnvironment`."""
+    """One compiled call per step, around copies of a `PyEnvironment` that take it in turn.
 
-    def __init__(self, environment: Any, policy: Any) -> None:
-        self.trackable = tf.Module()
-        self._environment = environment
-        self._totals = getattr(environment, "bsuite_info", dict)
-        self._longest = _chunk_length(policy)
-        spec = policy.time_step_spec
+    Attributes:
+      taken: The steps so far of the chunk under way, to say where an environment failed.
+    """
 
-        # Converting an argument costs more than a small network, so the reward and the
-        # discount, which no Q policy reads, are left out.
-        def act(step_type: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
-            observation = tf.nest.pack_sequence_as(spec.observation, [x[None] for x in leaves])
-            step = ts.TimeStep(step_type[None], tf.zeros([1]), tf.ones([1]), observation)
-            return policy.action(step).action[0]
+    def __init__(self, copies: Sequence[Any], policy: Any) -> None:
+        self.trackable, self.taken = tf.Module(), 0
+        self._copies, self._act = copies, actor(policy, len(copies))
+        self._longest = max(_chunk_length(policy), len(copies))
+        self._totals: list[dict[str, float]] = [{} for _ in copies]  # After the last episode.
+        for copy in copies:
+            copy.reset()
 
-        leaves = tf.nest.flatten((spec.step_type, spec.observation))
-        _size_variables(policy)
-        self._act = tf.function(act, jit_compile=True, autograph=False).get_concrete_function(
-            *(tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in leaves)
-        )
-        environment.reset()
+    def collect(self, limit: int | None = None) -> Collected:
+        limit, self.taken = _within(self._longest, limit), 0
+        steps, actions = [[copy.current_time_step() for copy in self._copies]], []
+        totals: list[dict[str, float]] = []
+        while (self.taken < limit and len(totals) < len(self._copies)) or all(
+            step.step_type == ts.StepType.LAST for step in steps[-1]
+        ):
+            actions.append(self._act(steps[-1]))
+            steps.append([self._step(i, action, totals) for i, action in enumerate(actions[-1])])
+        leaves = zip(*(tf.nest.flatten(step) for now in steps for step in now), strict=True)
+        shape = len(steps), len(self._copies)
+        stacked = [np.reshape(leaf, shape + leaf[0].shape).swapaxes(0, 1) for leaf in leaves]
+        chunk = _trajectory(tf.nest.pack_sequence_as(steps[0][0], stacked), np.stack(actions, 1))
+        self.taken = 0
+        return tf.nest.map_structure(tf.constant, chunk), totals
 
-    def collect(self, limit: int | None = None) -> tuple[trajectory.Trajectory, dict[str, float]]:
-        limit = _within(self._longest, limit)
-        steps = [self._environment.current_time_step()]
-        actions: list[np.ndarray] = []
-        while len(actions) < limit or steps[-1].step_type == ts.StepType.LAST:
-            step = steps[-1]
-            leaves = [step.step_type, *tf.nest.flatten(step.observation)]
-            actions.append(self._act(*map(tf.constant, leaves)).numpy())
-            steps.append(self._environment.step(actions[-1]))
-            if step.step_type == ts.StepType.LAST:
-                break
-        stacked = tf.nest.map_structure(lambda *x: np.stack(x)[None], *steps)
-        chunk = _trajectory(stacked, np.stack(actions)[None])
-        return tf.nest.map_structure(tf.constant, chunk), self._totals()
+    def _step(self, index: int, action: Any, totals: list[dict[str, float]]) -> ts.TimeStep:
+        copy = self._copies[index]
+        self.taken += int(copy.current_time_step().step_type != ts.StepType.LAST)
+        step = copy.step(action)
+        if step.step_type == ts.StepType.LAST:
+            own = self._totals[index] = getattr(copy, "bsuite_info", dict)()
+            each = {key: [other[key] for other in self._totals if other] for key in own}
+            totals.append({k: (max if k == "best_episode" else sum)(x) for k, x in each.items()})
+        return step
 
     def get_state(self) -> Any:
-        return self._environment.get_state()
+        states = [copy.get_state() for copy in self._copies]
+        return states[0] if len(states) == 1 else {"copies": states, "totals": self._totals}
 
     def set_state(self, state: Any) -> None:
-        self._environment.set_state(state)
+        if len(self._copies) == 1:
+            state = {"copies": [state], "totals": self._totals}
+        self._totals = state["totals"]
+        for copy, own in zip(self._copies, state["copies"], strict=True):
+            copy.set_state(own)

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import os
 import urllib.parse
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,11 @@ from tfp_dprl.experiments import agent_table, deep_sea
 from tfp_dprl.rl._checks import check_count
 
 OF_ROOM = ("capacity", "sliding_window")  # The settings that may change when a run is resumed.
+
+# What a description may lack, since older folders were written without it.
+_LATER = {"steps": None, "frame_stack": 1, "mask": None, "num_envs": 1}
+_LATER |= {"from_data": None, "evaluate_every": None}
+_MOST_ENVIRONMENTS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +36,11 @@ class RunConfig:
       reference_env: Run bsuite's own code even where there is an in-graph port.
       steps: The most environment steps to play. The run stops there, in mid-episode if need be.
       frame_stack: Show the agent this many observations at once; see `environments.stack_frames`.
+      mask: The key of the action mask in a Dict observation or in `info`.
+      num_envs: Copies of the environment to play side by side, at most 1,024.
+      from_data: A .npz, .csv or .parquet file of transitions to `fit` first. With it, `episodes` or
+        `steps` may be 0.
+      evaluate_every: Score the greedy policy every so many steps, and keep the best.
     """
 
     agent: str
@@ -43,16 +54,30 @@ class RunConfig:
     reference_env: bool = False
     steps: int | None = None
     frame_stack: int = 1
+    mask: str | None = None
+    num_envs: int = 1
+    from_data: str | os.PathLike[str] | None = None
+    evaluate_every: int | None = None
 
     def __post_init__(self) -> None:
         if type(self.seed) is not int or not 0 <= self.seed < 2**32:
             raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, got {self.seed!r}.")
+        least = int(self.from_data is None)
         for name, limit in [("episodes", self.episodes), ("steps", self.steps)]:
-            if limit is not None and (type(limit) is not int or limit < 1):
-                raise ValueError(f"{name} must be a whole number from 1 up, got {limit!r}.")
+            if limit is not None and (type(limit) is not int or limit < least):
+                raise ValueError(f"{name} must be a whole number from {least} up, got {limit!r}.")
+        check_count("num_envs", self.num_envs, high=_MOST_ENVIRONMENTS)
+        if self.evaluate_every is not None:
+            check_count("evaluate_every", self.evaluate_every)
+        if self.mask is not None and not (isinstance(self.mask, str) and self.mask):
+            raise ValueError(f"mask must be a key, such as 'action_mask'; got {self.mask!r}.")
         check_count("frame_stack", self.frame_stack, high=MAX_FRAMES)
         values = agent_table.accepted(self.agent, self.preset, self.settings)
         object.__setattr__(self, "settings", {key: values[key] for key in sorted(self.settings)})
+        if self.from_data is not None:
+            object.__setattr__(self, "from_data", os.fspath(self.from_data))
+            if not hasattr(agent_table.AGENTS[self.agent].agent_type, "fit"):
+                raise ValueError(f"{self.agent} cannot start from a log. Use dp-dqn, which can.")
         task = names.parse(self.environment, self.seed)
         if self.until_solved and task.family not in deep_sea.FAMILIES:
             raise ValueError(
@@ -65,17 +90,22 @@ class RunConfig:
 def describe(config: RunConfig) -> dict[str, Any]:
     """The `config` of summary.json: what was asked for, and every value that follows from it."""
     task = names.parse(config.environment, config.seed)
+    has_limit = config.episodes is not None or config.steps is not None
     description = {
         "agent": config.agent,
         "environment": config.environment,
         "seed": config.seed,
-        "episodes": config.episodes or (None if config.steps else task.episodes),
+        "episodes": config.episodes if has_limit else task.episodes,
         "steps": config.steps,
         "until_solved": config.until_solved,
         "preset": config.preset,
         "set": config.settings,
         "reference_env": config.reference_env,
         "frame_stack": config.frame_stack,
+        "mask": config.mask,
+        "num_envs": config.num_envs,
+        "from_data": config.from_data,
+        "evaluate_every": config.evaluate_every,
         "settings": agent_table.resolve(config.agent, config.preset, config.settings),
         "environment_family": task.family,
         "environment_arguments": task.arguments,
@@ -84,15 +114,32 @@ def describe(config: RunConfig) -> dict[str, Any]:
     return json.loads(json.dumps(description, default=repr))
 
 
+def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored description, with the keys that later versions added."""
+    return {**stored, **{key: stored.get(key, value) for key, value in _LATER.items()}}
+
+
+def config_of(description: Mapping[str, Any]) -> RunConfig:
+    """What a stored run was asked to do."""
+    fields = {field.name: description[field.name] for field in dataclasses.fields(RunConfig)}
+    return RunConfig(**fields | {"settings": description["set"]})
+
+
+def task_of(description: Mapping[str, Any]) -> names.Task:
+    """The run's task. One of bsuite's keeps the seeds that it began with."""
+    task = names.parse(description["environment"], description["seed"])
+    if task.family == names.GYM:
+        return task
+    return dataclasses.replace(task, arguments=description["environment_arguments"])
+
+
 def differences(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> list[str]:
     """Why two descriptions are not the same run. Their lengths and their room may differ."""
 
     def identity(run: Mapping[str, Any]) -> dict[str, Any]:
         chosen = {key: value for key, value in run["set"].items() if key not in OF_ROOM}
-        same = {
-            key: run[key] for key in ("agent", "environment", "seed", "preset", "reference_env")
-        }
-        return same | {"set": chosen, "frame_stack": run.get("frame_stack", 1)}
+        same = ("agent", "environment", "seed", "preset", "reference_env", "frame_stack", "mask")
+        return {key: run[key] for key in (*same, "num_envs", "from_data")} | {"set": chosen}
 
     wanted, stored = identity(wanted), identity(stored)
     return [
@@ -105,13 +152,19 @@ def differences(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> list[st
 def agent_label(description: Mapping[str, Any]) -> str:
     """The agent with whatever was changed about it: "dp-dqn paper gamma=0.9"."""
     changes = [f"{key}={value}".replace(" ", "") for key, value in description["set"].items()]
+    changes += [
+        f"{k}={description[k]}" for k in ("num_envs", "from_data") if description[k] != _LATER[k]
+    ]
     return " ".join(filter(None, [description["agent"], description["preset"], *changes]))
 
 
 def environment_label(description: Mapping[str, Any]) -> str:
-    frames = description.get("frame_stack", 1)  # The folders of 0.1.0 have none.
-    changes = " reference" * description["reference_env"] + f" frame_stack={frames}" * (frames > 1)
-    return description["environment"] + changes
+    changes = [
+        f" {k}={description[k]}" for k in ("frame_stack", "mask") if description[k] != _LATER[k]
+    ]
+    return "".join(
+        [description["environment"], " reference" * description["reference_env"], *changes]
+    )
 
 
 def title(description: Mapping[str, Any]) -> str:

@@ -11,12 +11,14 @@ from tf_agents.networks import sequential
 from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import policy_step
+from tf_agents.trajectories import time_step as ts
 from tf_agents.utils import common
 
 from tfp_dprl import _seeds
 from tfp_dprl.experiments.collecting import frame_bytes
 from tfp_dprl.rl import history
 from tfp_dprl.rl._checks import check_count, check_number, require
+from tfp_dprl.rl.actions import Splitter, network_input_spec
 from tfp_dprl.rl.transitions import flat_rows
 
 _MAX_REPLAY_BYTES = 4 * 2**30
@@ -64,6 +66,8 @@ class DqnAgent(tf.Module):
         n_step_update: int = 1,
         reward_scale_factor: float = 1.0,
         hidden_sizes: Sequence[int] = (50, 50),
+        observation_and_action_constraint_splitter: Splitter | None = None,
+        num_environments: int = 1,
         debug_summaries: bool = False,
         settings: DqnSettings,
     ) -> None:
@@ -75,7 +79,9 @@ class DqnAgent(tf.Module):
             )
         check_number("gamma", gamma, low=0, high=1)
         check_number("reward_scale_factor", reward_scale_factor)
-        check_count("n_step_update", n_step_update, high=settings.replay_capacity - 1)
+        check_count(
+            "n_step_update", n_step_update, high=settings.replay_capacity // num_environments - 1
+        )
         if not action_spec.dtype.is_integer or action_spec.shape.rank or action_spec.minimum != 0:
             raise ValueError(
                 "dqn needs one discrete action numbered from 0, and cannot handle continuous "
@@ -88,15 +94,19 @@ class DqnAgent(tf.Module):
                 f"{needed / 2**30:.1f} GiB here, and the limit is 4 GiB. Lower replay_capacity."
             )
         self._settings, self._summaries = settings, debug_summaries
-        self._window = n_step_update + 1
+        # The environments' frames take turns in the buffer.
+        self._window = num_environments * np.arange(n_step_update + 1)
         network_seed, policy_seed, self._seed = _seeds.split(_seeds.as_pair(seed), 3)
         sizes = [*hidden_sizes, int(action_spec.maximum) + 1]
+        splitter = observation_and_action_constraint_splitter
+        input_spec = network_input_spec(time_step_spec.observation, sizes[-1], splitter)
         self._agent = dqn_agent.DqnAgent(
             time_step_spec,
             action_spec,
-            q_network=_q_network(time_step_spec.observation, sizes, network_seed),
-            target_q_network=_q_network(time_step_spec.observation, sizes, network_seed),
+            q_network=_q_network(input_spec, sizes, network_seed),
+            target_q_network=_q_network(input_spec, sizes, network_seed),
             optimizer=tf.keras.optimizers.legacy.Adam(settings.learning_rate),
+            observation_and_action_constraint_splitter=splitter,
             n_step_update=n_step_update,
             target_update_period=settings.target_update_period,
             td_errors_loss_fn=common.element_wise_squared_loss,
@@ -106,7 +116,7 @@ class DqnAgent(tf.Module):
         )
         self._agent.initialize()
         self.policy = self._agent.policy
-        self.collect_policy = _EpsilonGreedy(self.policy, settings.epsilon, policy_seed)
+        self.collect_policy = _EpsilonGreedy(self.policy, settings.epsilon, policy_seed, splitter)
 
         spec = self._agent.collect_data_spec
         self._frames_seen = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -117,7 +127,7 @@ class DqnAgent(tf.Module):
             for leaf in tf.nest.flatten(spec)
         ]
         chunk_spec = tf.nest.map_structure(
-            lambda leaf: tf.TensorSpec([1, None, *leaf.shape], leaf.dtype), spec
+            lambda leaf: tf.TensorSpec([num_environments, None, *leaf.shape], leaf.dtype), spec
         )
         self._compiled = tf.function(self._train, input_signature=[chunk_spec], autograph=False)
         # Tracing makes the optimizer's variables, which a checkpoint has to find in place.
@@ -132,6 +142,11 @@ class DqnAgent(tf.Module):
     def collect_data_spec(self) -> Any:
         return self._agent.collect_data_spec
 
+    def _best_values(self, observation: Any) -> tf.Tensor:
+        """As an ensemble agent's."""
+        steps = ts.restart(observation, batch_size=tf.shape(tf.nest.flatten(observation)[0])[0])
+        return self._agent._compute_next_q_values(steps, ())
+
     def train(self, chunk: Any) -> None:
         steps, total_loss = self._compiled(chunk)
         if self._summaries and steps:
@@ -142,36 +157,39 @@ class DqnAgent(tf.Module):
         settings, capacity = self._settings, self._settings.replay_capacity
         finite = tf.math.is_finite(chunk.reward)
         with require(finite, "A reward is NaN or infinite. Check the environment."):
-            length = tf.shape(chunk.reward, tf.int64)[1]
+            length = tf.size(chunk.reward, tf.int64)
             seen = self._frames_seen.assign_add(length)
         kept = tf.minimum(length, capacity)
         rows = tf.range(seen - kept, seen) % capacity
         for column, leaf in zip(self._replay, tf.nest.flatten(chunk), strict=True):
-            column.scatter_update(tf.IndexedSlices(leaf[0, length - kept :], rows))
+            by_time = tf.reshape(tf.experimental.numpy.swapaxes(leaf, 0, 1), [-1, *leaf.shape[2:]])
+            column.scatter_update(tf.IndexedSlices(by_time[length - kept :], rows))
 
         def learn(step: tf.Tensor, total_loss: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             starts = tf.random.stateless_uniform(
                 [settings.batch_size, 1],
                 _stream(self._seed, self._agent.train_step_counter),
                 tf.maximum(seen - capacity, 0),
-                seen - self._window + 1,
+                seen - self._window[-1],
                 tf.int64,
             )
-            rows = (starts + np.arange(self._window)) % capacity
+            rows = (starts + self._window) % capacity
             sample = [column.sparse_read(rows) for column in self._replay]
             with tf.summary.record_if(False):
                 loss = self._agent.train(tf.nest.pack_sequence_as(chunk, sample)).loss
             return step + 1, total_loss + loss
 
         steps = tf.math.count_nonzero(~chunk.is_boundary(), dtype=tf.int32)
-        steps = tf.where(seen >= max(settings.min_replay_size, self._window), steps, 0)
+        steps = tf.where(seen >= max(settings.min_replay_size, self._window[-1] + 1), steps, 0)
         return tf.while_loop(lambda step, _: step < steps, learn, (0, 0.0))
 
 
 class _EpsilonGreedy(tf_policy.TFPolicy):
-    def __init__(self, greedy: tf_policy.TFPolicy, epsilon: float, seed: tf.Tensor) -> None:
+    def __init__(
+        self, greedy: tf_policy.TFPolicy, epsilon: float, seed: tf.Tensor, splitter: Splitter | None
+    ) -> None:
         super().__init__(greedy.time_step_spec, greedy.action_spec)
-        self._greedy, self._epsilon, self._seed = greedy, epsilon, seed
+        self._greedy, self._epsilon, self._seed, self._split = greedy, epsilon, seed, splitter
         self._calls = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def _action(self, time_step: Any, policy_state: Any, seed: Any) -> policy_step.PolicyStep:
@@ -181,7 +199,11 @@ class _EpsilonGreedy(tf_policy.TFPolicy):
                 [2, tf.size(best)], _stream(self._seed, self._calls.assign_add(1))
             )
         )
-        anything = tf.cast(die * (int(self.action_spec.maximum) + 1), best.dtype)
+        allowed = tf.ones([1, int(self.action_spec.maximum) + 1])
+        if self._split is not None:
+            allowed = tf.cast(self._split(time_step.observation)[1], tf.float32)
+        so_far = tf.cumsum(allowed, 1)
+        anything = tf.reduce_sum(tf.cast(so_far <= die[:, None] * so_far[:, -1:], best.dtype), 1)
         return policy_step.PolicyStep(tf.where(coin < self._epsilon, anything, best))
 
 

@@ -44,6 +44,8 @@ def for_report(results: Sequence[Result]) -> Iterator[tuple[str, Figure]]:
             yield f"scaling {kind.lower()}", _scaling(f"Episodes to solve {kind}", group, colors)
     for environment, group in group_by(results, lambda result: result.environment).items():
         yield f"curves {environment}", _curves(environment, group, colors)
+        if evaluated := [result for result in group if result.evaluations is not None]:
+            yield f"evaluations {environment}", _evaluations(environment, evaluated, colors)
         firsts = [runs[0] for runs in group_by(group, lambda result: result.agent).values()]
         if mapped := [result for result in firsts if (result.folder / folders.MAPS).exists()]:
             yield f"maps {environment}", _maps(environment, mapped)
@@ -65,6 +67,21 @@ def _curves(environment: str, results: Sequence[Result], colors: Mapping[str, st
         is_sea = results[0].family in deep_sea.FAMILIES
         axes[1].set_ylabel("total regret (bad episodes)" if is_sea else "total regret")
     figure.legend(loc="outside lower center", ncols=2 + has_regret, frameon=False)
+    return figure
+
+
+def _evaluations(environment: str, results: Sequence[Result], colors: Mapping[str, str]) -> Figure:
+    """A line for each run, with its standard error."""
+    figure = _figure(environment, 7, 4.5)
+    ax = figure.subplots()
+    for agent, runs in group_by(results, lambda result: result.agent).items():
+        for i, table in enumerate(run.evaluations for run in runs if run.evaluations is not None):
+            steps, mean, error = (table[key] for key in ("step", "mean_return", "standard_error"))
+            ax.plot(steps, mean, ".-", color=colors[agent], label=None if i else _plain(agent, 45))
+            ax.fill_between(steps, mean - error, mean + error, color=colors[agent], alpha=0.2, lw=0)
+    ax.set(xlabel="step", ylabel="return of the greedy policy")
+    ax.grid(True, alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 

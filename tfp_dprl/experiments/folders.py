@@ -11,6 +11,9 @@ from tfp_dprl.experiments import config, files
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"
 POLICY = "policy"
+BEST_POLICY = "best_policy"
+EVALUATION = "evaluation.json"
+EVALUATIONS = "evaluations.csv"
 CURVE = "learning_curve.png"
 MAPS = "deep_sea.npz"
 TENSORBOARD = "tensorboard"
@@ -35,11 +38,19 @@ def read_summary(folder: pathlib.Path) -> dict[str, Any]:
         is_newer = summary["format_version"] > FORMAT_VERSION
         if not is_newer:
             _ = summary["status"], summary["episodes"], summary["config"]["settings"]
+            summary["config"] = config.completed(summary["config"])
     except (ValueError, KeyError, TypeError):
         raise ValueError(f"{path} is damaged, or was not written by tfp-dprl.") from None
     if is_newer:
         raise ValueError(f"{path} has a newer format than this tfp-dprl reads. Upgrade it.")
     return summary
+
+
+def summary_of_run(folder: pathlib.Path) -> dict[str, Any]:
+    """As `read_summary`, for a folder that a user says is a run's."""
+    if not (folder / SUMMARY).is_file():
+        raise ValueError(f"{folder} holds no run: it has no {SUMMARY}. Give the folder of one run.")
+    return read_summary(folder)
 
 
 def earlier_run(

@@ -26,6 +26,9 @@ def grid(
     reference_env: bool = False,
     steps: int | None = None,
     frame_stack: int = 1,
+    mask: str | None = None,
+    num_envs: int = 1,
+    evaluate_every: int | None = None,
 ) -> list[RunConfig]:
     """Every combination, at most 100,000, with the seed changing slowest.
 
@@ -34,7 +37,7 @@ def grid(
       environments: Names of environments. "deep_sea/0-4" and "deep_sea/all" stand for several.
       seeds: Integers.
       settings: The values to try for each setting. An agent that lacks one runs without it.
-      episodes: As in `RunConfig`, like `steps`, `preset`, `reference_env` and `frame_stack`.
+      episodes: As in `RunConfig`, like `preset` and the arguments after it.
       until_solved: Applies to the Deep Sea runs among them.
     """
     settings = settings or {}
@@ -77,6 +80,9 @@ def grid(
             reference_env=reference_env,
             steps=steps,
             frame_stack=frame_stack,
+            mask=mask,
+            num_envs=num_envs,
+            evaluate_every=evaluate_every,
         )
         for seed in seeds
         for name, family in families.items()

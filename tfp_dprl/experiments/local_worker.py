@@ -11,7 +11,7 @@ import tempfile
 import threading
 
 from tfp_dprl.experiments.config import RunConfig
-from tfp_dprl.experiments.running import run
+from tfp_dprl.experiments.running import describe_error, run
 
 # Runs side by side go faster than threads within each.
 _ONE_THREAD = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
@@ -58,9 +58,3 @@ def serve() -> None:
         run(RunConfig(**fields), folder, resume=True, stop=stop)
     except Exception as error:
         sys.exit(describe_error(error))
-
-
-def describe_error(error: BaseException) -> str:
-    """One line; the type is named unless the message was written for the user."""
-    text = " ".join(str(error).split())
-    return text if type(error) in (ValueError, RuntimeError) else f"{type(error).__name__}: {text}"

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tfp_dprl.environments import names
-from tfp_dprl.experiments import config, deep_sea, files, results, running, scores
+from tfp_dprl.experiments import aggregates, config, deep_sea, files, results, running, scores
 from tfp_dprl.experiments.results import Result, group_by
 
 PAGE = "report.md"
@@ -24,8 +24,8 @@ def report(
 ) -> pathlib.Path:
     """Reports on every run in or below `folder`, and returns the path of report.md.
 
-    Beside the page go `runs.csv`, `scores.csv`, `figures/`, and the runs on bsuite ids in
-    bsuite's own CSV format. `out` is `folder/report` by default. It must be missing, empty,
+    Beside the page go `runs.csv`, `iqm.csv`, `scores.csv`, `figures/`, and the runs on bsuite ids
+    in bsuite's own CSV format. `out` is `folder/report` by default. It must be missing, empty,
     or an earlier report, which is replaced.
     """
     # Imported late, so that a run's first episode does not wait for matplotlib.
@@ -38,11 +38,15 @@ def report(
     runs, scored = run_table(found), _score_table(played)
     files.write(target / "runs.csv", runs.to_csv(index=False).encode())
     files.write(target / "scores.csv", scored.to_csv(index=False).encode())
+    middles = aggregates.table(played, lambda result: _recent(result, "return"))
+    files.write(target / "iqm.csv", middles.to_csv(index=False).encode())
     _write_bsuite_logs(played, target / _BSUITE)
 
     text = [_HEADING, overview(found), _READING_THE_TABLE]
     if any(result.family in deep_sea.FAMILIES for result in found):
         text.append(_READING_THE_MEDIAN)
+    if (middles["runs"] > 1).any():
+        text += ["## Interquartile mean", _markdown(_iqm_overview(middles)), _READING_THE_IQM]
     if len(scored):
         text += ["## bsuite scores", _markdown(_score_overview(scored)), _READING_THE_SCORES]
     if notes:
@@ -62,6 +66,11 @@ _READING_THE_TABLE = (
     "standard error over seeds."
 )
 _READING_THE_MEDIAN = "In the median, an unsolved run counts as never solved."
+_READING_THE_IQM = (
+    "The IQM is the mean of the middle half of the runs' returns, with a 95% bootstrap interval\n"
+    "over seeds, which is too narrow with fewer than about five. The normalised rows cover the\n"
+    "tasks that every agent played; 0 and 1 are the worst and the best episode seen on each."
+)
 _READING_THE_SCORES = (
     "The mean over seeds. A score is bsuite's own only if it is complete: every id was run,\n"
     "to the end of its budget or until it met bsuite's criterion."
@@ -127,6 +136,19 @@ def overview(found: Sequence[Result]) -> str:
             row["median solved at"] = f"{median:g}" if math.isfinite(median) else "never"
         rows.append(row)
     return _markdown(rows)
+
+
+def _iqm_overview(middles: pd.DataFrame) -> list[dict[str, str]]:
+    return [
+        {
+            "environment": _code(environment),
+            "agent": _code(agent),
+            "runs": str(runs),
+            "IQM": f"{middle:.4g}",
+            "95% interval": "" if math.isnan(low) else f"{low:.4g} to {high:.4g}",
+        }
+        for environment, agent, runs, middle, low, high in middles.itertuples(index=False)
+    ]
 
 
 def _on_bsuite_ids(found: Sequence[Result]) -> dict[tuple[str, int], list[Result]]:

@@ -23,6 +23,7 @@ class Result:
     summary: dict[str, Any]
     episodes: pd.DataFrame
     bsuite: pd.DataFrame | None
+    evaluations: pd.DataFrame | None = None
 
     @property
     def config(self) -> dict[str, Any]:
@@ -104,7 +105,12 @@ def _read(folder: pathlib.Path) -> Result:
     is_in_first_episode = summary["episodes"] == 0 and summary.get("steps", 0) > 0
     if not is_in_first_episode and (episodes.empty or (bsuite is not None and bsuite.empty)):
         raise ValueError("it has not finished an episode.")
-    return Result(folder, summary, episodes, bsuite)
+    evaluations = None
+    if (folder / folders.EVALUATIONS).exists():
+        evaluations = _table(
+            folder / folders.EVALUATIONS, ["step", "mean_return", "standard_error"]
+        )
+    return Result(folder, summary, episodes, bsuite, evaluations)
 
 
 def _table(path: pathlib.Path, columns: list[str]) -> pd.DataFrame:

@@ -12,10 +12,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
-import tqdm
 
 import tfp_dprl
+from tfp_dprl import _progress
 from tfp_dprl.experiments import (
     agent_table,
     artifacts,
@@ -24,10 +25,12 @@ from tfp_dprl.experiments import (
     files,
     folders,
     interrupts,
+    log_files,
 )
 from tfp_dprl.experiments.config import OF_ROOM, RunConfig, describe
 from tfp_dprl.experiments.episode_log import EpisodeLog
 from tfp_dprl.experiments.training import Training
+from tfp_dprl.experiments.watching import Watch
 from tfp_dprl.rl import store
 
 RECENT_EPISODES = 100
@@ -60,8 +63,8 @@ def run(
       config: What to run.
       out: A folder that is missing or empty, unless `resume`.
       resume: Continue the run in `out` exactly, or start it if there is none. `config` must be
-        that run's, but for `episodes`, `steps`, `until_solved` and the settings `capacity` and
-        `sliding_window`. With neither `episodes` nor `steps`, it keeps its own length.
+        that run's, but for `episodes`, `steps`, `until_solved`, `evaluate_every` and the settings
+        `capacity` and `sliding_window`. With neither `episodes` nor `steps`, it keeps its length.
       tensorboard: Write summaries to `out/tensorboard`.
       checkpoint_seconds: The time between checkpoints.
       progress: Show a progress bar on standard error.
@@ -80,6 +83,12 @@ def run(
 
     # The folder is made only once everything that can be refused has been built.
     with Training(description, summaries=tensorboard) as training:
+        is_fitted = config.from_data is not None and not checkpoints.exists(folder)
+        if is_fitted:
+            agent = training.agent
+            specs = agent.time_step_spec.observation, agent.action_spec
+            with _plain_errors():
+                agent.fit(log_files.read(description["from_data"], *specs), progress=progress)
         folder.mkdir(parents=True, exist_ok=True)
         with files.locked(folder):
             earlier = folders.earlier_run(folder, description, resume=resume)
@@ -87,9 +96,13 @@ def run(
             with interrupts.deferred(stop):
                 try:
                     with _plain_errors(), _summaries(folder, tensorboard):
+                        if is_fitted:
+                            session.save()
                         session.play(stop, checkpoint_seconds, progress)
                 except Exception as error:
-                    session.write_summary("failed", error=str(error))
+                    message = session.fail(error)
+                    if type(error) is ValueError:
+                        raise ValueError(message) from error
                     raise
                 return session.finish()
 
@@ -97,7 +110,9 @@ def run(
 def is_complete(description: dict[str, Any], outcome: dict[str, Any]) -> bool:
     """Whether a run with this summary has done all that `description` asks."""
     is_solved = all(outcome.get(name) for name in deep_sea.MILESTONES)
-    is_over = any(outcome[unit] >= (description[unit] or math.inf) for unit in _LIMITS)
+    is_over = any(
+        outcome[unit] >= description[unit] for unit in _LIMITS if description[unit] is not None
+    )
     return is_over or (description["until_solved"] and is_solved)
 
 
@@ -119,9 +134,10 @@ def continued(config: RunConfig, wanted: dict[str, Any], stored: dict[str, Any])
     room = {key: x for key, x in (stored["set"] | wanted["set"]).items() if key in OF_ROOM}
     settings = {key: kept.get(key, value) for key, value in wanted["settings"].items()} | room
     wanted = wanted | {"set": dict(sorted((wanted["set"] | room).items()))}
+    wanted["evaluate_every"] = config.evaluate_every or stored["evaluate_every"]
+    wanted["environment_arguments"] = stored["environment_arguments"]
     if config.episodes is None and config.steps is None:
-        # The folders of 0.1.0 have no "steps".
-        limits = {unit: stored.get(unit) for unit in _LIMITS}
+        limits = {unit: stored[unit] for unit in _LIMITS}
         wanted = wanted | limits | {"until_solved": config.until_solved or stored["until_solved"]}
     return wanted | {"settings": settings}
 
@@ -139,8 +155,9 @@ class _Session:
         self._folder, self._description, self._training = folder, description, training
         self._versions = _versions(description["environment_family"])
         self._rows: list[dict[str, Any]] = []
+        saved = {}
         if checkpoints.exists(folder) or (earlier and earlier["checkpoint_episode"] is not None):
-            saved = checkpoints.restore(folder, training.variables)
+            saved = checkpoints.restore(folder, training.variables, repair=True)
             training.set_state(saved["training"])
             self._rows = saved["rows"]
         self._logged_steps = sum(row["steps"] for row in self._rows)
@@ -148,38 +165,57 @@ class _Session:
         self._milestones = deep_sea.Milestones(description)
         for row in self._rows:
             self._milestones.add(row["totals"])
+        self._watch = Watch(folder, description, training, saved.get("evaluations", []))
         self.write_summary("running")
         self._log = EpisodeLog(folder, self._rows, training.totals)
 
     def play(self, stop: threading.Event, checkpoint_seconds: float, progress: bool) -> None:
         due = time.monotonic() + checkpoint_seconds
         budget = self._description["steps"]
-        unit = "steps" if budget else "episodes"
-        with tqdm.tqdm(
+        unit = "episodes" if budget is None else "steps"
+        with _progress.bar(
+            progress,
             total=max(self._description[unit], self._played()[unit]),
             initial=self._played()[unit],
             unit=f" {unit}",
-            disable=not progress,
             dynamic_ncols=True,
             mininterval=0.5,
-            leave=False,
         ) as bar:
             while not self._is_complete() and not stop.is_set():
                 before = self._played()
                 if row := self._advance(budget - before["steps"] if budget else None):
                     self._record(row)
                     bar.set_postfix_str(f"return {row['return']:.3g}", refresh=False)
-                bar.update(self._played()[unit] - before[unit])
+                now = self._played()
+                bar.update(now[unit] - before[unit])
+                self._watch.evaluate_if_due(before["steps"], now["steps"], now["episodes"])
                 if time.monotonic() >= due:
-                    self._save()
+                    self.save()
                     due = time.monotonic() + checkpoint_seconds
 
     def finish(self) -> dict[str, Any]:
-        self._save()
+        self.save()
         status = "finished" if self._is_complete() else "interrupted"
         returns = [row["return"] for row in self._rows]
         artifacts.write(self._folder, self._training, self._summary(status), returns)
+        if status == "finished" and self._training.last_chunk is not None:
+            self._watch.check_returns(self._rows, self._played()["steps"])
         return self.write_summary(status)
+
+    def fail(self, error: Exception) -> str:
+        """Leaves a summary and the last good policy. Returns what went wrong, and where."""
+        training, policy = self._training, self._folder / folders.POLICY
+        step = self._played()["steps"] + training.steps_into_failure
+        cause = describe_error(error)
+        message = (
+            f"{cause.rstrip('. ')}. That was at step {step:,}, in episode {len(self._rows) + 1:,}."
+        )
+        self.write_summary("failed", error=message)
+        if training.is_torn and self._saved_at is not None:
+            checkpoints.restore(self._folder, training.variables)
+        if not any(np.isnan(v).any() for v in training.agent.policy.variables()):
+            artifacts.write_policy(training.agent.policy, policy)
+        return message
 
     def write_summary(self, status: str, **more: Any) -> dict[str, Any]:
         summary = self._summary(status) | more
@@ -196,7 +232,7 @@ class _Session:
             if not (is_full or lacks_memory) or not hasattr(self._training.agent, "store"):
                 raise
             if self._training.refused:  # Otherwise it failed in mid-update.
-                self._save()
+                self.save()
             rows = int(self._training.agent.store.size)
             cause = "The transition store is full" if is_full else "Memory ran out"
             larger = "a larger --set capacity=N, or " * is_full
@@ -220,11 +256,16 @@ class _Session:
         return {"episodes": len(self._rows), "steps": steps}
 
     def _is_complete(self) -> bool:
-        return is_complete(self._description, {**self._played(), **self._milestones.reached})
+        outcome = {**self._played(), **self._milestones.reached}
+        if self._training.ended:  # Their steps have been played, so they are logged too.
+            outcome["steps"] = -1
+        return is_complete(self._description, outcome)
 
-    def _save(self) -> None:
-        data = {"training": self._training.get_state(), "rows": self._rows}
+    def save(self) -> None:
+        data: dict[str, Any] = {"training": self._training.get_state(), "rows": self._rows}
+        data["evaluations"] = self._watch.evaluations
         checkpoints.save(self._folder, self._training.variables, data)
+        self._watch.check_values(self._rows, self._played()["steps"])
         self._saved_at = len(self._rows)
         self.write_summary("running")
 
@@ -240,9 +281,17 @@ class _Session:
             "unfinished_return": unfinished["return"] if unfinished["steps"] else None,
             **self._milestones.reached,
             "checkpoint_episode": self._saved_at,
+            "best_evaluation": self._watch.best,
+            "warnings": list(self._watch.warnings.values()),
             "config": self._description,
             "versions": self._versions,
         }
+
+
+def describe_error(error: BaseException) -> str:
+    """One line; the type is named unless the message was written for the user."""
+    text = " ".join(str(error).split())
+    return text if type(error) in (ValueError, RuntimeError) else f"{type(error).__name__}: {text}"
 
 
 @contextlib.contextmanager

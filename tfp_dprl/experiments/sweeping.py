@@ -11,8 +11,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import tqdm
-
+from tfp_dprl import _progress
 from tfp_dprl.experiments import config as configs
 from tfp_dprl.experiments import folders, interrupts, local_worker, remote_worker, running
 
@@ -82,7 +81,7 @@ def sweep(
     with (
         interrupts.deferred(stop),
         concurrent.futures.ThreadPoolExecutor(workers) as threads,
-        tqdm.tqdm(total=len(jobs), unit=" runs", disable=not progress, leave=False) as bar,
+        _progress.bar(progress, total=len(jobs), unit=" runs") as bar,
     ):
         futures = [threads.submit(_attend, play, c, folder, stop) for folder, c in jobs.items()]
         for future in concurrent.futures.as_completed(futures):
@@ -120,7 +119,7 @@ def _attend(
             return Outcome(config, folder, "finished", summary)
         return Outcome(config, folder, "failed", error="It was stopped before its end.")
     except Exception as error:
-        return Outcome(config, folder, "failed", error=local_worker.describe_error(error))
+        return Outcome(config, folder, "failed", error=running.describe_error(error))
 
 
 def _relative_folder(config: configs.RunConfig) -> pathlib.Path:

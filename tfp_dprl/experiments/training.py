@@ -1,6 +1,7 @@
 """An agent and an environment, advanced a chunk at a time."""
 
 import contextlib
+import math
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -10,98 +11,175 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
-from tfp_dprl import environments
-from tfp_dprl.environments import loading
-from tfp_dprl.experiments import agent_table, collecting, deep_sea
+from tfp_dprl.environments import loading, masks
+from tfp_dprl.experiments import agent_table, collecting, config, deep_sea
+from tfp_dprl.rl import transitions as tr
+
+Row = dict[str, Any]
 
 
 class Training(contextlib.AbstractContextManager["Training"]):
     """Everything about a run that changes as it learns. It touches no file.
+
+    An episode is a row with its `steps`, `return` and `seconds`, and the `reach` of its rewards:
+    the most that they could be worth in all, whatever their signs.
 
     Attributes:
       agent: Built from the description.
       variables: With `get_state()`, all that is needed to continue exactly.
       totals: The names of bsuite's running totals; None outside bsuite.
       visits: On Deep Sea, how often each cell was seen.
-      episode: The `steps`, `return` and `seconds` so far of the episode under way.
+      under_way: Each environment's episode so far.
+      ended: Episodes that `advance` has still to hand over.
       refused: The chunk that the agent last failed to take, and its totals. It is offered again.
+      last_chunk: The one that the agent took last, if any.
+      is_torn: Whether the agent failed in the middle of an update.
     """
 
     def __init__(self, description: Mapping[str, Any], *, summaries: bool) -> None:
-        name, seed = description["environment"], description["seed"]
-        family, frames = description["environment_family"], description["frame_stack"]
-        in_graph = family in loading.PORTS and not description["reference_env"] and frames == 1
-        load: Any = environments.load if in_graph else environments.load_py
-        environment = load(name, seed=seed, frame_stack=frames)
-        self._close = getattr(environment, "close", lambda: None)
-        specs = tensor_spec.from_spec((environment.time_step_spec(), environment.action_spec()))
+        task, seed = config.task_of(description), description["seed"]
+        frames, mask, count = (description[key] for key in ("frame_stack", "mask", "num_envs"))
+        in_graph = task.family in loading.PORTS and not description["reference_env"]
+        in_graph &= (frames, mask, count) == (1, None, 1)
+        self._copies: list[Any] = (
+            [loading.PORTS[task.family](**task.arguments, batch_size=1)]
+            if in_graph
+            else [loading.build(task, seed, copy, frames, mask) for copy in range(count)]
+        )
+        first = self._copies[0]
+        specs = tensor_spec.from_spec((first.time_step_spec(), first.action_spec()))
         # Only "set" has the retired settings, on which an old checkpoint's values may depend.
         settings = description["set"] | description["settings"]
         self.agent = agent_table.build(
-            description["agent"], settings, specs, seed=seed, summaries=summaries
+            description["agent"],
+            settings,
+            specs,
+            seed=seed,
+            summaries=summaries,
+            num_environments=count,
+            observation_and_action_constraint_splitter=(
+                mask and masks.splitter(mask, specs[0].observation)
+            ),
         )
-        kind: Any = collecting.GraphCollector if in_graph else collecting.PythonCollector
-        self._collector: collecting.Collector = kind(environment, self.agent.collect_policy)
+        policy = self.agent.collect_policy
+        self._collector: collecting.Collector = (
+            collecting.GraphCollector(first, policy)
+            if in_graph
+            else collecting.PythonCollector(self._copies, policy)
+        )
         self.variables = tf.train.Checkpoint(
             agent=self.agent, environment=self._collector.trackable
         )
-        self.totals = (
-            list(environment.bsuite_info()) if hasattr(environment, "bsuite_info") else None
-        )
-        is_deep_sea = family in deep_sea.FAMILIES and frames == 1
+        self.totals = list(first.bsuite_info()) if hasattr(first, "bsuite_info") else None
+        is_deep_sea = task.family in deep_sea.FAMILIES and frames == 1
         self.visits = np.zeros(specs[0].observation.shape, np.int64) if is_deep_sea else None
-        self.episode = _new_episode()
+        self.under_way = [_new_episode() for _ in range(count)]
+        self.ended: list[Row] = []
         self.refused: Any = None
+        self.last_chunk: Any = None
+        self.is_torn, self._bad_step, self._gamma = False, 0, settings["gamma"]
         self._period = getattr(getattr(self.agent, "settings", None), "refit_period", None)
 
     def __exit__(self, *exception: Any) -> None:
-        self._close()
+        for copy in self._copies:
+            getattr(copy, "close", lambda: None)()
 
-    def advance(self, limit: int | None = None) -> dict[str, Any] | None:
-        """Collects at most `limit` steps and trains on them. Returns the row of an ended episode.
+    @property
+    def episode(self) -> Row:
+        """The `steps` and `seconds` of all that is not yet handed over, and the first `return`."""
+        rows = [*self.under_way, *self.ended]
+        return rows[0] | {key: sum(row[key] for row in rows) for key in ("steps", "seconds")}
 
-        An agent with a `refit_period` gets its experience whenever the episode's length reaches
-        a multiple of it.
+    @property
+    def steps_into_failure(self) -> int:
+        """After `advance` has failed: how many steps it had taken up to the one at fault."""
+        return self._bad_step or self._collector.taken
+
+    def advance(self, limit: int | None = None) -> Row | None:
+        """Collects up to `limit` steps and trains on them. Returns the row of an ended episode.
+
+        While `ended` has any, it only hands over the next. An agent with a `refit_period` gets its
+        experience whenever a lone episode's length reaches a multiple of it.
         """
-        start = time.perf_counter()
-        if self._period:
-            until_refit = self._period - self.episode["steps"] % self._period
-            limit = until_refit if limit is None else min(limit, until_refit)
-        chunk, totals = self.refused or self._collector.collect(limit)
-        self._train(chunk, totals)
-        acted = chunk.step_type.numpy()[0] != ts.StepType.LAST
-        if self.visits is not None:
-            # The boundary frame's picture is blank.
-            self.visits += chunk.observation.numpy()[0].sum(0).astype(np.int64)
-        episode = self.episode
-        episode["steps"] += int(acted.sum())
-        episode["return"] += float(chunk.reward.numpy().sum(dtype=np.float64))
-        episode["seconds"] += time.perf_counter() - start
-        if acted[-1]:
-            return None
-        self.episode = _new_episode()
-        return episode | {"totals": totals}
+        if not self.ended:
+            start, count = time.perf_counter(), len(self.under_way)
+            if self._period:
+                until_refit = (
+                    count * self._period - (count == 1) * self.episode["steps"] % self._period
+                )
+                limit = until_refit if limit is None else min(limit, until_refit)
+            chunk, totals = self.refused or self._collector.collect(limit)
+            self._check(chunk)
+            self._train(chunk, totals)
+            self._count(chunk, totals, time.perf_counter() - start)
+        return self.ended.pop(0) if self.ended else None
 
-    def _train(self, chunk: Any, totals: dict[str, float]) -> None:
+    def _check(self, chunk: Any) -> None:
+        """The agent refuses these too, but cannot say where they are."""
+        acted = np.cumsum(chunk.step_type.numpy().T != ts.StepType.LAST)
+        names = [f"An observation ({name})" for name in tr.leaf_names(chunk.observation)]
+        names = names if len(names) > 1 else ["An observation"]
+        leaves = zip(names, tf.nest.flatten(chunk.observation), strict=True)
+        for name, leaf in [("A reward", chunk.reward), *leaves]:
+            if leaf.dtype.is_floating and not np.isfinite(leaf).all():
+                values = leaf.numpy().swapaxes(0, 1).reshape(len(acted), -1)
+                frame, entry = np.argwhere(~np.isfinite(values))[0]
+                # An observation is the outcome of the step before its own.
+                made_at = frame if leaf is chunk.reward else frame - len(self.under_way)
+                self._bad_step = int(acted[made_at]) if made_at >= 0 else 0
+                what = f"entry {entry}" if values.shape[1] > 1 else "it"
+                raise ValueError(
+                    f"{name} is NaN or infinite: {what} is {values[frame, entry]}. "
+                    "Mend the environment."
+                )
+
+    def _train(self, chunk: Any, totals: list[dict[str, float]]) -> None:
         self.refused, taken = None, int(self.agent.train_step_counter)
         try:
             self.agent.train(chunk)
         except tf.errors.OpError:
-            if int(self.agent.train_step_counter) == taken:
-                self.refused = chunk, totals
+            self._bad_step = int(np.sum(chunk.step_type.numpy() != ts.StepType.LAST))
+            self.is_torn = int(self.agent.train_step_counter) != taken
+            self.refused = None if self.is_torn else (chunk, totals)
             raise
+        self.last_chunk = chunk
+
+    def _count(self, chunk: Any, totals: list[dict[str, float]], seconds: float) -> None:
+        if self.visits is not None:  # A boundary frame's picture is blank.
+            self.visits += chunk.observation.numpy().sum((0, 1)).astype(np.int64)
+        acted, left = chunk.step_type.numpy() != ts.StepType.LAST, iter(totals)
+        rewards, discounts = chunk.reward.numpy().tolist(), chunk.discount.numpy().tolist()
+        ends, each = chunk.next_step_type.numpy() == ts.StepType.LAST, seconds / max(acted.sum(), 1)
+        for now, copy in np.argwhere(acted.T).tolist():
+            row, reward = self.under_way[copy], rewards[copy][now]
+            row["steps"] += 1
+            row["return"] += reward
+            row["reach"] += abs(reward)
+            row["seconds"] += float(each)
+            if ends[copy, now]:
+                reach = self.reach(row, discounts[copy][now])
+                self.ended.append(row | {"reach": reach, "totals": next(left)})
+                self.under_way[copy] = _new_episode()
+
+    def reach(self, row: Row, discount: float = 1.0) -> float:
+        """Of an episode under way, or one that ended with this discount, repeated for ever."""
+        counted = 1 - discount * math.pow(self._gamma, row["steps"])
+        return row["reach"] / (counted or 1)
 
     def get_state(self) -> dict[str, Any]:
         return {
             "environment": self._collector.get_state(),
-            "episode": self.episode,
+            "episode": self.under_way[0],
+            "other_episodes": self.under_way[1:],
+            "ended": self.ended,
             "visits": None if self.visits is None else self.visits.tolist(),
             "refused": self.refused and [_as_text(self.refused[0]), self.refused[1]],
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self._collector.set_state(state["environment"])
-        self.episode = state["episode"]
+        self.under_way = [_new_episode() | state["episode"], *state.get("other_episodes", [])]
+        self.ended = state.get("ended", [])
         self.visits = None if state["visits"] is None else np.array(state["visits"], np.int64)
         if refused := state.get("refused"):
             self.refused = _from_text(refused[0], self.agent.collect_data_spec), refused[1]
@@ -119,4 +197,4 @@ def _from_text(texts: list[str], spec: Any) -> Any:
 
 
 def _new_episode() -> dict[str, Any]:
-    return {"steps": 0, "return": 0.0, "seconds": 0.0}
+    return {"steps": 0, "return": 0.0, "seconds": 0.0, "reach": 0.0}

@@ -9,6 +9,7 @@ from tf_agents.trajectories import policy_step
 from tf_agents.trajectories import time_step as ts
 from tf_agents.utils import nest_utils
 
+from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._checks import require
 from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.values import ValueModel
@@ -33,27 +34,32 @@ class EnsemblePolicy(tf_policy.TFPolicy):
 
     def q_values(self, observations: Any, actions: Any = None) -> tf.Tensor:
         """As the agent's `q_values`."""
-        space = self.model.actions
         if actions is None and not self._lists_actions:
             raise ValueError("These actions cannot be listed; use q_values(observations, actions).")
         observations = _conform(observations, self.time_step_spec.observation, "observations")
         values = self._values(observations)
         if actions is None:
             return values
-        stored = space.stored(_conform(actions, self.action_spec, "actions"))
+        actions = _conform(actions, self.action_spec, "actions")
+        return self.model.actions.at(values, self._stored(actions, observations))
+
+    def _stored(self, actions: Any, observations: Any) -> tf.Tensor:
+        """A user's actions as they are stored, if there is one in range for each observation."""
+        space, count = self.model.actions, tr.batch_size(observations)
+        stored = space.stored(actions)
         with (
             require(
-                tf.shape(stored)[0] == tf.shape(values)[1],
-                "q_values got {} actions for {} observations. Give one for each.",
+                tf.shape(stored)[0] == count,
+                "Got {} actions for {} observations. Give one for each.",
                 tf.shape(stored)[0],
-                tf.shape(values)[1],
+                count,
             ),
             require(
                 space.in_bounds(stored),
                 f"An action is outside the action spec's range, {space.describe_bounds()}.",
             ),
         ):
-            return space.at(tf.identity(values), stored)
+            return tf.identity(stored)
 
     @property
     def _lists_actions(self) -> bool:

@@ -3,6 +3,8 @@
 from typing import Any
 
 import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.trajectories import policy_step
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
@@ -10,6 +12,8 @@ from tfp_dprl.policies.base import EnsemblePolicy
 from tfp_dprl.rl.frames import LAST, MID
 from tfp_dprl.rl.resizable import Resizable
 from tfp_dprl.rl.values import ValueModel
+
+tfd = tfp.distributions
 
 _TRAIL = 128  # Steps that the policy remembers: a longer loop is broken only by learning.
 
@@ -21,6 +25,9 @@ class ThompsonPolicy(EnsemblePolicy):
     with a `refit_period` it takes up a newer fit every so many steps. They are kept in a variable
     rather than in `policy_state`, which many loops drop; so one policy serves one batch of
     environments at a time. Ties break at random.
+
+    `distribution` is that of an episode's first action: over the members, by their weights. It
+    draws no member and changes nothing.
 
     Made by an agent, as its `collect_policy`.
     """
@@ -119,14 +126,63 @@ class ThompsonPolicy(EnsemblePolicy):
         )
         return index
 
-    def _serve(self, observation: Any, state: tf.Tensor, seed: tf.Tensor) -> tuple[Any, tf.Tensor]:
+    def _distribution(self, time_step: ts.TimeStep, policy_state: Any) -> policy_step.PolicyStep:
+        # What PolicySaver writes would otherwise need TFP to load, which it never has.
+        if getattr(tf.compat.v1.get_default_graph(), "name", "") == "distribution_fn":
+            raise NotImplementedError("Use export.save_policy for a policy with probabilities.")
+        (leaf,) = tf.nest.flatten(self.action_spec)
+        outer, spec = tf.shape(time_step.step_type), self.time_step_spec.observation
+        observation = tf.nest.map_structure(
+            lambda x, s: tf.reshape(tf.cast(x, s.dtype), [-1, *s.shape]),
+            time_step.observation,
+            spec,
+        )
+        if self._lists_actions and not leaf.shape.rank:
+            count = self.model.actions.count
+            chances = tf.reshape(self._probabilities(observation), tf.concat([outer, [count]], 0))
+            found = tfd.Categorical(probs=chances, dtype=leaf.dtype)
+            if low := int(leaf.minimum):
+                outcomes = tf.cast(tf.range(low, low + count), leaf.dtype)
+                found = tfd.FiniteDiscrete(outcomes, probs=chances)
+        else:
+            found = self._mixture(observation, outer, leaf.shape.rank)
+        return policy_step.PolicyStep(tf.nest.pack_sequence_as(self.action_spec, [found]), (), ())
+
+    def _mixture(self, observation: Any, outer: tf.Tensor, rank: int) -> tfd.Distribution:
+        """Of each member's best action."""
+        actions, values = self.model.actions, self._values(observation)
+        each = tf.unstack(values, self.members.shape[0])
+        best = [actions.in_spec(actions.best(own, observation), outer) for own in each]
+        atoms = tf.stack(tf.nest.flatten(best), -1 - rank)
+        weights = tfd.Categorical(probs=self._mean(tf.eye(len(each))))
+        return tfd.MixtureSameFamily(weights, tfd.Independent(tfd.Deterministic(atoms), rank))
+
+    def _probabilities(
+        self, observation: Any, stored: tf.Tensor | None = None, epsilon: float = 0.0
+    ) -> tf.Tensor:
+        """How likely `_serve` is to take each action in `state` 0, or these `stored` ones."""
+        actions, values = self.model.actions, self._values(observation)
+        chances = actions.chances(tf.concat([values, tf.zeros_like(values[:1])], 0), observation)
+        if stored is not None:
+            by_row = tf.transpose(chances, [1, 2, 0])
+            taken = tf.gather(by_row, actions.places(stored), batch_dims=1)
+            chances = tf.transpose(tf.reduce_prod(taken, 1))
+        return (1 - epsilon) * self._mean(chances[:-1]) + epsilon * chances[-1]
+
+    def _serve(
+        self, observation: Any, state: tf.Tensor, seed: tf.Tensor, epsilon: float = 0.0
+    ) -> tuple[Any, tf.Tensor]:
         """The form that is exported: `state` is 1 + the episode's member, or 0 to draw one."""
-        member_seed, tie_seed = _seeds.split(seed)
+        actions, (member_seed, tie_seed) = self.model.actions, _seeds.split(seed)
         drawn = self._draw_members(tf.size(state), member_seed)
         member = tf.where(state == 0, drawn, state - 1)
         values = tf.gather(tf.transpose(self._values(observation), [1, 0, 2]), member, batch_dims=1)
-        stored = self.model.actions.best(values, observation, tie_seed)
-        return self.model.actions.in_spec(stored, tf.shape(state)), member + 1
+        stored = actions.best(values, observation, tie_seed)
+        if epsilon:
+            coins = tf.random.stateless_uniform(tf.shape(state), _seeds.fold_in(seed, 2))
+            coins = coins[(..., *[None] * actions.stored_spec.shape.rank)]
+            stored = tf.where(coins < epsilon, actions.sample(observation, tie_seed), stored)
+        return actions.in_spec(stored, tf.shape(state)), member + 1
 
     def _draw_members(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         if self.log_weights is None:

@@ -145,6 +145,18 @@ class Actions(abc.ABC):
         """An allowed action for each observation, uniformly."""
         return self.best(tf.zeros([tr.batch_size(observation), self.count]), observation, seed)
 
+    def chances(self, values: tf.Tensor, observation: Any) -> tf.Tensor:
+        """How likely `best` with a seed is to make each choice, of `[members, batch, count]`."""
+        values = tf.where(self.allowed(observation), values, -math.inf)
+        by_part = tf.reshape(values, [tf.shape(values)[0], -1, self.parts, self.choices])
+        is_best = tf.cast(by_part == tf.reduce_max(by_part, -1, keepdims=True), tf.float32)
+        return self._joined(is_best / tf.reduce_sum(is_best, -1, keepdims=True))
+
+    def allows_any(self, observation: Any) -> tf.Tensor:
+        """Whether each observation leaves a choice in every part."""
+        by_part = tf.reshape(self.allowed(observation), [-1, self.parts, self.choices])
+        return tf.reduce_all(tf.reduce_any(by_part, 2), 1)
+
     def permits(self, observation: Any, stored: tf.Tensor) -> tf.Tensor:
         """Whether each observation allows its action."""
         allowed = tf.gather(self.allowed(observation), self.places(stored), batch_dims=1)

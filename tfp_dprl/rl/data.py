@@ -45,8 +45,7 @@ class Data(tf.Module):
         rows = self.store.add(batch)
         with tf.control_dependencies([rows]):  # A full store must leave everything as it was.
             frames = tf.nest.map_structure(tf.identity, frames)
-        self.pending.assign(tf.concat([self.pending.read(), rows], 0))
-        self.seen.assign_add(tf.size(rows, tf.int64))
+        self.note(rows)
         self.waiting.assign_add(tf.math.count_nonzero(frames.acted))
         unbroken = self.unbroken + tf.shape(frames.reward, tf.int64)[1]
         ends = tf.reduce_any(frames.ends_episode) | (unbroken >= longest)
@@ -56,14 +55,19 @@ class Data(tf.Module):
         self.stream.advance(frames)
         return frames
 
+    def note(self, rows: tf.Tensor) -> None:
+        """Takes note of the rows of transitions that were added to the store."""
+        self.pending.assign(tf.concat([self.pending.read(), rows], 0))
+        self.seen.assign_add(tf.size(rows, tf.int64))
+
     def clear_pending(self) -> None:
         self.pending.assign(tf.zeros([0], tf.int32))
         self.waiting.assign(0)
         self.ended.assign(False)
 
-    def view(self, by_position: bool) -> "View":
-        read = self.store._reader(by_position)
-        return View(self.store, read, self.pending.read(), self.seen.value(), self.ended.value())
+    def view(self, by_position: bool, is_log: bool = False) -> "View":
+        read, ended = self.store._reader(by_position), self.ended | is_log
+        return View(self.store, read, self.pending.read(), self.seen.value(), ended, is_log)
 
 
 class View(NamedTuple):
@@ -75,6 +79,7 @@ class View(NamedTuple):
       pending: The row of each transition that is new since the last update.
       seen: How many transitions have come in all.
       ended: Whether an episode has ended since the last update.
+      is_log: Whether they are all that there will be for now, so that nothing can be tried out.
     """
 
     store: TransitionStore
@@ -82,6 +87,7 @@ class View(NamedTuple):
     pending: tf.Tensor
     seen: tf.Tensor
     ended: tf.Tensor
+    is_log: bool
 
     def rows(self, seed: tf.Tensor) -> Rows:
         """All rows, or a random part of a large store."""

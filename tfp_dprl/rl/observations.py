@@ -99,7 +99,9 @@ class Observations(tf.Module):
             ):
                 if pool := self.pools.get(str(i)):
                     with tf.control_dependencies([ids]):
-                        pair = tf.split(pool.add(tf.concat(pair, 0)), 2)
+                        first = pool.add(pair[0])
+                    with tf.control_dependencies([first]):  # In turn, to halve the memory.
+                        pair = first, pool.add(pair[1])
                     if replaced is not None:
                         pool.release(tf.concat([c.gather(replaced) for c in columns], 0))
                 for column, values in zip(columns, pair, strict=True):

@@ -37,6 +37,12 @@ def take(nest: Any, indices: tf.Tensor) -> Any:
     return tf.nest.map_structure(lambda x: tf.gather(x, indices), nest)
 
 
+def leaf_names(spec: Any, root: str = "observation") -> list[str]:
+    """Each leaf of a nest, named by its path."""
+    paths = tf.__internal__.nest.yield_flat_paths(spec)
+    return ["_".join(map(str, (root, *where))) for where in paths]
+
+
 def batch_size(nest: Any) -> tf.Tensor:
     return tf.shape(tf.nest.flatten(nest)[0])[0]
 

@@ -1,0 +1,132 @@
+"""What masks, logs and several environments bring. Linux only.
+
+    python benchmarks/practice.py [masks] [logs] [copies] [--seeds 6 7 8] [--agents dp-dqn]
+
+masks   two rows of the suite with and without their mask, and the masked actions taken
+logs    the greedy return on Inventory after `fit` alone, on 200 episodes of random orders
+copies  wall time for a step of CartPole, with one environment and with eight
+"""
+
+import argparse
+import os
+import time
+
+import numpy as np
+import suite_rows
+import suite_runs
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+
+from tfp_dprl import environments, experiments, rl
+from tfp_dprl.experiments import agent_table, collecting, config, playing
+from tfp_dprl.experiments.training import Training
+
+INVENTORY = "gym:tasks:Inventory-v0"
+
+
+class Counting(Training):
+    """Counts the actions that a mask forbade."""
+
+    forbidden = 0
+
+    def _train(self, chunk, totals):
+        if isinstance(chunk.observation, dict) and "action_mask" in chunk.observation:
+            flags = tf.gather(chunk.observation["action_mask"], chunk.action, batch_dims=2)
+            Counting.forbidden += int(np.sum((flags == 0) & ~chunk.is_boundary()))
+        super()._train(chunk, totals)
+
+
+def masks(agent, seed, options):
+    suite_runs.Training = Counting
+    for row in (suite_rows.ROWS[name] for name in ("taxi", "inventory")):
+        for mask in ["action_mask"] + [None] * (agent == "dp-dqn"):
+            run = experiments.RunConfig(
+                agent, row.environment, seed=seed, mask=mask, **row.criterion.budget
+            )
+            Counting.forbidden = 0
+            result = suite_runs.play(row, config.describe(run), options.cpu_cap)
+            outcome = "met" if result.reached else result.error or "not met"
+            taken = f", {Counting.forbidden} masked actions" * (mask is not None)
+            yield f"{row.name}, mask {mask}: {outcome} at {result.steps:,} steps{taken}"
+
+
+def random_log(seed, orders):
+    environment, rng, rows = (
+        environments.load_py(INVENTORY, seed=seed),
+        np.random.default_rng(seed),
+        [],
+    )
+    for _ in range(200):
+        step = environment.reset()
+        while not step.is_last():
+            before, action = step, rng.integers(orders)
+            step = environment.step(action)
+            rows.append(
+                rl.Transition(
+                    before.observation, action, step.reward, step.discount, step.observation
+                )
+            )
+    return tf.nest.map_structure(lambda *x: np.stack(x), *rows)
+
+
+def logs(name, seed, options):
+    task = environments.load_py(INVENTORY, seed=2**31 + seed)
+    specs = tensor_spec.from_spec((task.time_step_spec(), task.action_spec()))
+    for orders in (6, 4):
+        settings = agent_table.resolve(name, None, {})
+        agent = agent_table.build(name, settings, specs, seed=seed, summaries=False)
+        log, start = random_log(seed, orders), time.process_time()
+        agent.fit(log, progress=False)
+        seconds, act, taken = time.process_time() - start, collecting.actor(agent.policy, 1), []
+
+        def order(step, act=act, taken=taken):
+            taken.append(act([step])[0])
+            return taken[-1]
+
+        mean, error = playing.mean_and_error(
+            [playing.play(task, order, 28).total for _ in range(100)]
+        )
+        yield (
+            f"orders up to {orders - 1}: the log's return {log.reward.sum() / 200:.0f}, "
+            "the policy's "
+            f"{mean:.0f} +- {error:.0f}, its largest order {max(taken)}; "
+            f"{int(agent.posterior.fits)} updates in {seconds:.0f} s"
+        )
+
+
+def copies(agent, seed, options):
+    """Compiling, which is over within 1,000 steps, is left out."""
+    paces = []
+    for count in (1, 8):
+        run = experiments.RunConfig(agent, "gym:CartPole-v1", seed=seed, num_envs=count)
+        with Training(config.describe(run), summaries=False) as training:
+            rows, marks = [], []
+            for steps in (1000, 15_000):
+                while (played := sum(r["steps"] for r in rows) + training.episode["steps"]) < steps:
+                    rows += filter(None, [training.advance()])
+                marks.append((time.perf_counter(), played))
+        seconds, steps = np.diff(marks, axis=0)[0]
+        paces.append(1000 * seconds / steps)
+        recent = np.mean([row["return"] for row in rows[-10:]])
+        ratio = paces[-1] / paces[0]
+        yield f"{count}: {paces[-1]:.2f} ms a step, {ratio:.2f} of one's; return {recent:.0f}"
+
+
+def main():
+    parts = {part.__name__: part for part in (masks, logs, copies)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8])
+    parser.add_argument("--agents", nargs="+", default=["dp-dqn"])
+    parser.add_argument("--cpu-cap", type=float, default=np.inf, help="seconds, for a run of masks")
+    options = parser.parse_args()
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    for part in options.parts:
+        for agent in options.agents:
+            for seed in options.seeds:
+                for line in parts[part](agent, seed, options):
+                    print(f"{part}, {agent}, seed {seed}, {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

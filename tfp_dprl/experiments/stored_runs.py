@@ -1,0 +1,166 @@
+"""Using a run that has been played: its agent, and the score of its policy."""
+
+import contextlib
+import dataclasses
+import os
+import pathlib
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+
+from tfp_dprl import _progress
+from tfp_dprl.environments import names
+from tfp_dprl.experiments import checkpoints, collecting, config, files, folders, playing, running
+from tfp_dprl.experiments.training import Training
+from tfp_dprl.rl import transitions as tr
+from tfp_dprl.rl._checks import check_count
+
+
+def load_agent(folder: str | os.PathLike[str]) -> Any:
+    """The agent of a run, with its data, as its last checkpoint holds it. No file is changed.
+
+    It builds the run's environment, for the specs. `train` takes as many environments as the run
+    had, with the same mask and frame stack.
+    """
+    folder = pathlib.Path(folder)
+    stored = folders.summary_of_run(folder)["config"]
+    if not checkpoints.exists(folder):
+        raise ValueError(f"The run in {folder} has no checkpoint. Resume it until it saves one.")
+    asked = config.config_of(stored)
+    description = running.continued(asked, config.describe(asked), stored)
+    with Training(description, summaries=False) as training:
+        checkpoints.restore(folder, training.variables)
+    return training.agent
+
+
+def evaluate(
+    folder: str | os.PathLike[str],
+    *,
+    episodes: int = 20,
+    seed: int = 0,
+    environment: str | None = None,
+    video: str | os.PathLike[str] | None = None,
+    best: bool = False,
+    max_steps: int = playing.MOST_STEPS,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Plays a run's greedy policy, writes `evaluation.json` in its folder, and returns the same.
+
+    Args:
+      folder: The run's.
+      episodes: How many to play.
+      seed: For the environment's noise, below 2**31. No seed repeats the episodes of training.
+      environment: Another name to play on, with the same specs. By default the run's own.
+      video: A .gif or .mp4 file for the first episode, or its first 1,000 frames.
+      best: Play the best policy that `evaluate_every` kept, and not the last.
+      max_steps: An episode is cut here, and counted under "cut".
+      progress: Show a progress bar on standard error.
+    """
+    check_count("episodes", episodes, high=10**7)
+    check_count("max_steps", max_steps)
+    if type(seed) is not int or not 0 <= seed < playing.MOST_SEEDS:
+        raise ValueError(f"seed must be a whole number from 0 to 2**31 - 1, got {seed!r}.")
+    folder = pathlib.Path(folder)
+    summary = folders.summary_of_run(folder)
+    run = summary["config"]
+    task = config.task_of(run) if environment is None else names.parse(environment, run["seed"])
+    renders = task.family == names.GYM
+    with contextlib.ExitStack() as stack:
+        shown = played = stack.enter_context(playing.environment(task, run, seed))
+        act = _policy(folder, summary, best, played)
+        if video is not None:
+            from tfp_dprl.experiments.videos import Video
+
+            if renders:
+                drawn = task.arguments | {"render_mode": "rgb_array"}
+                shown = playing.environment(dataclasses.replace(task, arguments=drawn), run, seed)
+                stack.enter_context(shown)
+            else:
+                shown = playing.environment(task, run, seed)
+            film = Video(
+                pathlib.Path(video), shown, renders=renders, stacked=run["frame_stack"] > 1
+            )
+            with contextlib.closing(film):
+                playing.play(shown, act, max_steps, film.add)
+        with running._plain_errors():
+            turns = _progress.bar(
+                progress, iterable=range(episodes), total=episodes, unit=" episodes", delay=2
+            )
+            found = [playing.play(played, act, max_steps) for _ in turns]
+    mean, error = playing.mean_and_error([episode.total for episode in found])
+    result = {
+        "format_version": folders.FORMAT_VERSION,
+        "environment": environment or run["environment"],
+        "policy": folders.BEST_POLICY if best else folders.POLICY,
+        "seed": seed,
+        "mean_return": mean,
+        "standard_error": error,
+        "returns": [episode.total for episode in found],
+        "steps": [episode.steps for episode in found],
+        "cut": sum(episode.is_cut for episode in found),
+    }
+    files.write_json(folder / folders.EVALUATION, result)
+    return result
+
+
+def _policy(folder: pathlib.Path, summary: dict[str, Any], best: bool, played: Any) -> playing.Act:
+    """The SavedModel, or the checkpoint's policy if the run never got to export that."""
+    path = folder / (folders.BEST_POLICY if best else folders.POLICY)
+    if best and not path.exists():
+        raise ValueError(f"{folder} has no best policy. A run keeps one with --evaluate-every.")
+    spec = tensor_spec.from_spec(played.observation_spec())
+    if not best and (summary["status"] == "running" or not path.exists()):
+        policy = load_agent(folder).policy
+        _check_specs(_layout(policy.time_step_spec.observation), _layout(spec))
+        act = collecting.actor(policy, 1)
+        choose: playing.Act = lambda step: act([step])[0]  # noqa: E731
+    else:
+        choose = _served(path, spec)
+    bounds = played.action_spec()
+
+    def checked(step: Any) -> Any:
+        action = choose(step)
+        if not bounds.check_array(action.astype(bounds.dtype)):
+            raise ValueError(
+                f"The policy's action {action} does not fit this environment's, {bounds}. "
+                "Evaluate on one with the run's actions."
+            )
+        return action
+
+    return checked
+
+
+def _served(path: pathlib.Path, spec: Any) -> playing.Act:
+    try:
+        with checkpoints.literal_name(path.absolute() / "saved_model.pb") as name:
+            model = tf.saved_model.load(os.path.dirname(name))
+    except Exception as error:
+        raise ValueError(
+            f"The policy in {path} cannot be loaded ({type(error).__name__}). Resume the run, "
+            "which writes its last policy again."
+        ) from error
+    arguments = model.signatures["action"].structured_input_signature[1]
+    layout = _layout(spec)
+    _check_specs({k: (x.shape[1:].as_list(), x.dtype.name) for k, x in arguments.items()}, layout)
+
+    def act(step: Any) -> Any:
+        leaves = (tf.constant(leaf[None]) for leaf in tf.nest.flatten(step.observation))
+        return model.signatures["action"](**dict(zip(layout, leaves, strict=True)))[
+            "action"
+        ].numpy()[0]
+
+    return act
+
+
+def _layout(spec: Any) -> dict[str, tuple[list[int], str]]:
+    leaves = zip(tr.leaf_names(spec), tf.nest.flatten(spec), strict=True)
+    return {name: (leaf.shape.as_list(), leaf.dtype.name) for name, leaf in leaves}
+
+
+def _check_specs(taken: dict[str, Any], given: dict[str, Any]) -> None:
+    if taken != given:
+        raise ValueError(
+            f"The policy takes {taken}, and this environment gives {given}. Evaluate on one "
+            "with the run's observations."
+        )
