@@ -3,7 +3,7 @@
     python benchmarks/practice.py [masks] [logs] [copies] [--seeds 6 7 8] [--agents dp-dqn]
 
 masks   two rows of the suite with and without their mask, and the masked actions taken
-logs    the greedy return on Inventory after `fit` alone, on 200 episodes of random orders
+logs    the greedy return on Inventory after `fit` alone, on 200 episodes of random allowed orders
 copies  wall time for a step of CartPole, with one environment and with eight
 """
 
@@ -59,7 +59,8 @@ def random_log(seed, orders):
     for _ in range(200):
         step = environment.reset()
         while not step.is_last():
-            before, action = step, rng.integers(orders)
+            before = step
+            action = rng.choice(np.flatnonzero(step.observation["action_mask"][:orders]))
             step = environment.step(action)
             rows.append(
                 rl.Transition(

@@ -146,9 +146,8 @@ def test_the_stock_policy_saver_takes_both_policies(agent, tmp_path):
     loaded, step = tf.saved_model.load(str(tmp_path / "policy")), step_of(POINTS)
     np.testing.assert_array_equal(loaded.action(step).action, greedy(agent))
     loaded = tf.saved_model.load(str(tmp_path / "collect_policy"))
-    assert (
-        b"_ACTTypeSpec" not in (tmp_path / "collect_policy/saved_model.pb").read_bytes()
-    )  # TFP's.
+    graph = (tmp_path / "collect_policy/saved_model.pb").read_bytes()
+    assert not graph.count(b"tfp.distributions")  # Or loading it would need TFP.
     expected = agent.collect_policy.action(step).action
     np.testing.assert_array_equal(loaded.action(step).action, expected)
 

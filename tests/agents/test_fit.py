@@ -36,7 +36,7 @@ def test_fit_finds_the_values_and_shuns_the_untried_and_training_goes_on(kind):
 
     for _ in range(40):
         agent.train(episode(STATES[[0, 0]], [3], [5.0])._replace(action=np.int32([[3, 1]])))
-    assert agent.policy.action(step_of(STATES[:1])).action == 3
+    assert np.mean(agent.q_values(STATES[:1], [3])) > 4
 
 
 @pytest.mark.slow

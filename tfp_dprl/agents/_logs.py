@@ -77,7 +77,7 @@ def _refuse(name: str, values: np.ndarray, is_bad: np.ndarray, wanted: str) -> N
 
 def settle(update: Callable[[], tf.Tensor], progress: bool) -> None:
     """Calls `update` until its results stop changing: a TD error, a mean value, and their size."""
-    history = []
+    history: list[np.ndarray] = []
     with _progress.bar(progress, desc="Fitting", unit=" updates") as bar:
         while len(history) < _MOST_UPDATES:
             history.append(update().numpy())

@@ -84,7 +84,7 @@ class VectorEnvironment(py_environment.PyEnvironment):
             tf.nest.flatten([side[i][0] for i in np.flatnonzero(~restarts)])
             for side in (copies, fresh)
         ]
-        if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(*others, strict=True)):
+        if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(*others, strict=True)):
             raise ValueError(
                 'This vector environment reset more copies than options["reset_mask"] named. '
                 "Make it heed that option, or autoreset on the next step."

@@ -198,7 +198,7 @@ class PythonCollector:
         if step.step_type == ts.StepType.LAST:
             own = self._totals[index] = getattr(copy, "bsuite_info", dict)()
             each = {key: [other[key] for other in self._totals if other] for key in own}
-            totals.append({k: (max if k == "best_episode" else sum)(x) for k, x in each.items()})
+            totals.append({k: max(x) if k == "best_episode" else sum(x) for k, x in each.items()})
         return step
 
     def get_state(self) -> Any:

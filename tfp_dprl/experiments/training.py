@@ -62,11 +62,8 @@ class Training(contextlib.AbstractContextManager["Training"]):
             ),
         )
         policy = self.agent.collect_policy
-        self._collector: collecting.Collector = (
-            collecting.GraphCollector(first, policy)
-            if in_graph
-            else collecting.PythonCollector(self._copies, policy)
-        )
+        kind: Any = collecting.GraphCollector if in_graph else collecting.PythonCollector
+        self._collector: collecting.Collector = kind(first if in_graph else self._copies, policy)
         self.variables = tf.train.Checkpoint(
             agent=self.agent, environment=self._collector.trackable
         )

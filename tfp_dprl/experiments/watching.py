@@ -49,7 +49,8 @@ class Watch:
     @property
     def best(self) -> Row | None:
         """Of equal ones, the latest."""
-        return max(reversed(self.evaluations), key=lambda row: row["mean_return"], default=None)
+        ranked = sorted(self.evaluations, key=lambda row: row["mean_return"])
+        return ranked[-1] if ranked else None
 
     def evaluate_if_due(self, before: int, steps: int, episodes: int) -> None:
         """Is called whenever the run has gone from `before` to `steps` steps."""

@@ -128,7 +128,7 @@ class ThompsonPolicy(EnsemblePolicy):
 
     def _distribution(self, time_step: ts.TimeStep, policy_state: Any) -> policy_step.PolicyStep:
         # What PolicySaver writes would otherwise need TFP to load, which it never has.
-        if getattr(tf.compat.v1.get_default_graph(), "name", "") == "distribution_fn":
+        if getattr(tf.compat.v1.get_default_graph(), "name", "").endswith("distribution_fn"):
             raise NotImplementedError("Use export.save_policy for a policy with probabilities.")
         (leaf,) = tf.nest.flatten(self.action_spec)
         outer, spec = tf.shape(time_step.step_type), self.time_step_spec.observation
@@ -148,7 +148,7 @@ class ThompsonPolicy(EnsemblePolicy):
             found = self._mixture(observation, outer, leaf.shape.rank)
         return policy_step.PolicyStep(tf.nest.pack_sequence_as(self.action_spec, [found]), (), ())
 
-    def _mixture(self, observation: Any, outer: tf.Tensor, rank: int) -> tfd.Distribution:
+    def _mixture(self, observation: Any, outer: tf.Tensor, rank: int) -> Any:
         """Of each member's best action."""
         actions, values = self.model.actions, self._values(observation)
         each = tf.unstack(values, self.members.shape[0])
