@@ -23,8 +23,8 @@ _SMALLEST_UNIT = 0.03  # Of the largest value that a single target may bring in.
 _CAUTION = 0.3  # See `targets.next_value`. With more, the values of a noisy task are too low.
 
 # On a log, every action is also drawn towards a unit below the one that was taken, with this
-# weight. That decides the value of one that nobody tried, and among the tried it cancels out.
-_WARINESS = 0.03
+# weight. That decides the value of one that nobody tried. Ten times as much favours the most tried.
+_WARINESS = 0.003
 
 
 class TargetRule(NamedTuple):
