@@ -110,13 +110,17 @@ def step():
         print(f"| `{name}` | {1000 * median:.1f} | {median / medians['DqnAgent']:.2f} |")
 
 
-def memory():
+def memory(chunk):
     """With few gradient steps, which take time and no more memory."""
-    agent = agents.DpDqnAgent(*SPECS, seed=0, steps_per_transition=0.008, min_steps=8)
+    few = {"steps_per_transition": 0.008, "min_steps": 8, "refit_period": 1000}
+    agent = agents.DpDqnAgent(*SPECS, seed=0, **few)
     rng, idle = np.random.default_rng(0), psutil.Process().memory_info().rss
+    starts = range(0, 1000, chunk)
     with tempfile.TemporaryDirectory() as folder:
         for count in range(1, 101):
-            agent.train(episode(rng, 1000))
+            frames = episode(rng, 1000)
+            for part in map(slice, starts, [*starts[1:], None]):
+                agent.train(tf.nest.map_structure(lambda x, part=part: x[:, part], frames))
             if count in (50, 99, 100):
                 checkpoints.save(pathlib.Path(folder), tf.train.Checkpoint(agent=agent), {})
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -144,10 +148,17 @@ def main():
     parts = {part.__name__: part for part in (memory, step, drift)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
-    chosen = parser.parse_args().parts
+    parser.add_argument(
+        "--chunk",
+        type=int,
+        default=LENGTH,
+        help="steps in a call of train, in memory (as in a run)",
+    )
+    options = parser.parse_args()
+    parts["memory"] = lambda: memory(options.chunk)
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     for name, part in parts.items():  # In this order, since a process has one peak.
-        if name in chosen:
+        if name in options.parts:
             part()
 
 
