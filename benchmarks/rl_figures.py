@@ -73,7 +73,6 @@ def maps(runs):
 FIGURES = {
     "dp-figure-2": curves,
     "smc-figure-3": curves,
-    "smc-swingup": curves,
     "smc-figure-4": curves,
     "smc-figure-5": maps,
 }

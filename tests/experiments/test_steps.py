@@ -66,7 +66,7 @@ def test_a_resumed_run_keeps_its_limits_unless_it_is_given_one():
     assert limits(stored, steps=50) == (None, 50)
     assert limits(stored, episodes=9) == (9, None)
     del stored["steps"]  # As 0.1.0 wrote it.
-    assert limits(config.completed(stored)) == (3, None)
+    assert limits(stored) == (3, None)
 
 
 @pytest.mark.parametrize("environment", ["gym:MountainCar-v0", "deep_sea:size=40"])

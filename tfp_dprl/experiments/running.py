@@ -27,7 +27,7 @@ from tfp_dprl.experiments import (
     interrupts,
     log_files,
 )
-from tfp_dprl.experiments.config import OF_ROOM, RunConfig, describe
+from tfp_dprl.experiments.config import OF_ROOM, RunConfig, completed, describe
 from tfp_dprl.experiments.episode_log import EpisodeLog
 from tfp_dprl.experiments.training import Training
 from tfp_dprl.experiments.watching import Watch
@@ -128,6 +128,7 @@ def continued(config: RunConfig, wanted: dict[str, Any], stored: dict[str, Any])
     If its agent has been rebuilt since, the old defaults no longer mean the same. It then keeps
     those that shape its stored state; `wanted` has its preset and what the user chose.
     """
+    stored = completed(stored)
     kept = stored["settings"]
     if predates_its_agent(stored):
         kept = {key: value for key, value in kept.items() if key in _OF_STORED_STATE}
