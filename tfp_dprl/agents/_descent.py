@@ -25,6 +25,8 @@ _CAUTION = 0.3  # See `targets.next_value`. With more, the values of a noisy tas
 # On a log, every action is also drawn towards a unit below the one that was taken, with this
 # weight. That decides the value of one that nobody tried. Ten times as much favours the most tried.
 _WARINESS = 0.003
+# And its targets move slowly, or the values at its edge feed on themselves.
+_WARY_RATE = 0.05
 
 
 class TargetRule(NamedTuple):
@@ -160,6 +162,7 @@ class TdDescent(tf.Module):
         self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor, wary: bool
     ) -> None:
         model, rule, layout = self.model, self._rule, self.model.actions.layout
+        rate = min(rule.rate, _WARY_RATE) if wary else rule.rate
         steps, size = weights.shape[0], weights.shape[2] or tf.shape(weights)[2]
         before, after = model.prepare(batch.observation), model.prepare(batch.next_observation)
         offset, unit, gap = (x.read_value() for x in (self.offset, self.unit, self.gap))
@@ -180,10 +183,10 @@ class TdDescent(tf.Module):
                 values = offset + unit * targets.narrowed(outputs, now(after.allowed), gap, layout)
                 return targets.mixed(values, now(odds), prior_value)
 
-            self._follow()
+            self._follow(rate)
             ahead = model.features(now(after.inputs), self.lagged_torso)
             lagged = next_values(self.lagged)
-            current = next_values(self.current) if rule.rate < 1 else lagged
+            current = next_values(self.current) if rate < 1 else lagged
             caution = _CAUTION * self.caution
             value = targets.next_value(current, lagged, now(after.allowed), caution, layout)
             value = tf.clip_by_value(value, self.limits[0], self.limits[1])
@@ -216,12 +219,12 @@ class TdDescent(tf.Module):
     def _trained(self) -> list[tf.Variable]:
         return [*self.current, *self.model.shared]
 
-    def _follow(self) -> None:
+    def _follow(self, rate: float) -> None:
         """Counts a step, and moves the lagged networks if it is their turn."""
 
         def move() -> None:
             copies = [*self.lagged, *self.lagged_torso]
             for lagged, current in zip(copies, self._trained(), strict=True):
-                lagged.assign_add(self._rule.rate * (current - lagged))
+                lagged.assign_add(rate * (current - lagged))
 
         when((self.steps.assign_add(1) - 1) % self._rule.period == 0, move)

@@ -141,7 +141,7 @@ class LocalPosterior(FittedPosterior):
             calls,
             per_call,
             size,
-            [] if data.is_log else self._focus(data, drawn),
+            self._focus(data, drawn),
             self._spec(),
             self.seeds(),
         )
@@ -152,9 +152,12 @@ class LocalPosterior(FittedPosterior):
     def _focus(self, data: View, drawn: tf.Tensor) -> list[Focus]:
         """The transitions that a short fit would otherwise miss: the new and the rare."""
         settings = self._settings
-        focus = [Focus(data.pending, tf.ones_like(data.pending), settings.new_share)]
+        new = Focus(data.pending, tf.ones_like(data.pending), settings.new_share)
+        focus = [] if data.is_log else [new]
         if self.share is not None and settings.rare_share:
             ids, _ = subsample(data.store.size, self._block_rows, self.seeds())
-            weights = self.share.rarity(data.read(ids), data.store.counts(ids), drawn)
+            # No new data will correct the values at a log's edge, so its rare rows always count.
+            rarity = self.share.novelty if data.is_log else self.share.rarity
+            weights = rarity(data.read(ids), data.store.counts(ids), drawn)
             focus.append(Focus(ids, weights, settings.rare_share))
         return focus

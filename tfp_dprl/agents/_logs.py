@@ -12,9 +12,12 @@ from tfp_dprl.agents._retired import users_level
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl.actions import Actions
 
-_WINDOW = 4  # Updates whose mean is compared with that of those before.
+_WINDOW = 6  # Updates whose mean is compared with that of those before.
 _MOST_UPDATES = 200
-_SETTLED_VALUES, _SETTLED_ERROR = 0.02, 0.05  # Changes from window to window, as shares.
+
+# The most that the values may move from window to window, and that the error may fall, as shares.
+# The second pair is for values that creep on while the fit gets no better: they are chasing noise.
+_SETTLED = (0.02, 0.05), (0.06, 0.0)
 
 
 def checked(log: Any, observation_spec: Any, actions: Actions) -> tr.Transition:
@@ -85,8 +88,8 @@ def settle(update: Callable[[], tf.Tensor], progress: bool) -> None:
             bar.update()
             if len(history) >= 2 * _WINDOW:
                 before, now = np.reshape(history[-2 * _WINDOW :], [2, _WINDOW, 3]).mean(1)
-                is_level = abs(now[1] - before[1]) <= _SETTLED_VALUES * now[2]
-                if is_level and now[0] >= (1 - _SETTLED_ERROR) * before[0]:
+                moved, fell = abs(now[1] - before[1]), before[0] - now[0]
+                if any(moved <= a * now[2] and fell <= b * before[0] for a, b in _SETTLED):
                     return
     warnings.warn(
         f"The values had not settled after {_MOST_UPDATES} updates. A lower gamma settles sooner.",

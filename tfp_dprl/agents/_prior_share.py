@@ -43,7 +43,7 @@ class PriorShare(tf.Module):
 
     def meet(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> None:
         """Notes how new some transitions are under a member's `directions`, and counts them."""
-        novelty = self._novelty(batch, counts, directions)
+        novelty = self.novelty(batch, counts, directions)
         signed = [tf.where(sign * batch.reward > 0, counts, 0.0) for sign in (1, -1)]
         sums = tf.reduce_sum([novelty, *signed, counts], 1)
         recent = self.recent.assign(tf.exp(-sums[-1] / _MEMORY) * self.recent + sums)
@@ -60,11 +60,11 @@ class PriorShare(tf.Module):
 
     def rarity(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
         """Weights on rows: by their leverage while searching, and after that by their counts."""
-        novelty, searching = self._novelty(batch, counts, directions), self.searching()
+        novelty, searching = self.novelty(batch, counts, directions), self.searching()
         by_leverage = tf.math.divide_no_nan(novelty, tf.reduce_sum(novelty))
         return searching * by_leverage + (1 - searching) * counts / tf.reduce_sum(counts)
 
-    def _novelty(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
+    def novelty(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
         """Each row's share of all that is known about its state and action."""
         leverages = self.model.leverages(directions, self.model.vectors(batch.observation))
         taken = tf.gather(leverages[0], self.model.actions.places(batch.action), batch_dims=1)
