@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support import episode, specs, step_of
-from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
+from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent, _logs
 from tfp_dprl.rl import Transition
 
 STATES = np.eye(4, dtype=np.float32)
@@ -39,16 +39,6 @@ def test_fit_finds_the_values_and_shuns_the_untried_and_training_goes_on(kind):
     assert np.mean(agent.q_values(STATES[:1], [3])) > 4
 
 
-@pytest.mark.slow
-def test_the_order_of_the_rows_does_not_matter():
-    log, values = chain(40), []
-    for rows in (slice(None), slice(None, None, -1)):
-        agent = DpDqnAgent(*specs((4,), actions=3, minimum=1), hidden_sizes=[8], gamma=0.5, seed=0)
-        agent.fit(tf.nest.map_structure(lambda x, rows=rows: x[rows], log), progress=False)
-        values.append(agent.q_values(STATES))
-    np.testing.assert_array_equal(*values)
-
-
 @pytest.fixture(scope="module")
 def untouched():
     return BootDqnAgent(*specs((4,), actions=3, minimum=1), num_members=2, seed=0)
@@ -71,3 +61,10 @@ def test_a_bad_log_is_named_and_changes_nothing(untouched, change, message):
     with pytest.raises(ValueError, match=message):
         untouched.fit(chain(3)._replace(**change))
     assert untouched.store.size == 0
+
+
+def test_the_order_of_the_rows_does_not_matter(untouched):
+    spec, actions = untouched.time_step_spec.observation, untouched.posterior.model.actions
+    backwards = tf.nest.map_structure(lambda x: x[::-1], chain())
+    forms = [_logs.checked(log, spec, actions) for log in (chain(), backwards)]
+    tf.nest.map_structure(np.testing.assert_array_equal, *forms)

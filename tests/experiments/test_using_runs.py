@@ -142,7 +142,7 @@ def test_a_run_starts_from_a_log_and_loads_back_with_it(tmp_path):
     log |= {f"next_{key}": values for key, values in log.items()}
     np.savez(tmp_path / "log.npz", **log, action=action, reward=action, discount=0 * state)
     command = ["run", "dp-dqn", "gym:Doors-v0", "--mask", "open", "--out", str(tmp_path / "run")]
-    command += ["--from-data", str(tmp_path / "log.npz")]
+    command += ["--from-data", str(tmp_path / "log.npz"), "--set", "gamma=0.5"]
     assert cli.main([*command, "--episodes", "0"]) == 0
     score = experiments.evaluate(tmp_path / "run", episodes=100)
     assert abs(score["mean_return"] - 5 * 2 / 3) < 0.4  # Door 1 if it is open, and never door 2.

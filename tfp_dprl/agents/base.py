@@ -225,7 +225,7 @@ class EnsembleAgent(tf_agent.TFAgent):
             self._compiled_learn(tf.constant(1), bool(self.store.observations.is_one_hot), True)
             return measure()[:3]
 
-        _logs.settle(update, progress)
+        _logs.settle(update, self._gamma, progress)
         loss, _, _, spread = tf.unstack(measure())
         return tf_agent.LossInfo(loss, {"q_spread": spread} | self._diagnostics())
 
