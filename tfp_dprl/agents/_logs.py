@@ -14,9 +14,6 @@ from tfp_dprl.rl.actions import Actions
 
 _WINDOW = 6  # Updates whose mean is compared with that of those before.
 _MOST_UPDATES = 200
-# An update carries values about three steps. Until that makes two horizons, they may only be
-# turning from an overshoot.
-_UPDATES_PER_STEP, _LONGEST_HORIZON = 2 / 3, 150
 
 # The most that the values may move from window to window, and that the error may fall, as shares.
 # The second pair is for values that creep on while the fit gets no better: they are chasing noise.
@@ -81,22 +78,22 @@ def _refuse(name: str, values: np.ndarray, is_bad: np.ndarray, wanted: str) -> N
         )
 
 
-def settle(update: Callable[[], tf.Tensor], gamma: float, progress: bool) -> None:
+def settle(update: Callable[[], tf.Tensor], fewest: int, progress: bool) -> None:
     """Calls `update` until its results stop changing: a TD error, a mean value, and their size."""
     history: list[np.ndarray] = []
-    fewest = max(2 * _WINDOW, _UPDATES_PER_STEP / max(1 - gamma, 1 / _LONGEST_HORIZON))
+    most = max(_MOST_UPDATES, fewest)
     with _progress.bar(progress, desc="Fitting", unit=" updates") as bar:
-        while len(history) < _MOST_UPDATES:
+        while len(history) < most:
             history.append(update().numpy())
             bar.set_postfix_str(f"mean value {history[-1][1]:.4g}", refresh=False)
             bar.update()
-            if len(history) >= fewest:
+            if len(history) >= max(fewest, 2 * _WINDOW):
                 before, now = np.reshape(history[-2 * _WINDOW :], [2, _WINDOW, 3]).mean(1)
                 moved, fell = abs(now[1] - before[1]), before[0] - now[0]
                 if any(moved <= a * now[2] and fell <= b * before[0] for a, b in _SETTLED):
                     return
     warnings.warn(
-        f"The values had not settled after {_MOST_UPDATES} updates. A lower gamma settles sooner.",
+        f"The values had not settled after {most} updates. A lower gamma settles sooner.",
         _progress.Notice,
         stacklevel=users_level(),
     )

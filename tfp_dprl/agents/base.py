@@ -17,6 +17,7 @@ from tfp_dprl.agents._settings import Settings, resolve, with_steps
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import images, inputs, targets
 from tfp_dprl.rl import transitions as tr
+from tfp_dprl.rl._checks import check_count
 from tfp_dprl.rl._loops import by_blocks, when
 from tfp_dprl.rl.actions import Splitter, from_spec
 from tfp_dprl.rl.data import Data
@@ -190,7 +191,9 @@ class EnsembleAgent(tf_agent.TFAgent):
         """
         return self.policy.q_values(observations, actions)
 
-    def fit(self, transitions: tr.Transition, *, progress: bool = True) -> tf_agent.LossInfo:
+    def fit(
+        self, transitions: tr.Transition, *, progress: bool = True, min_updates: int = 12
+    ) -> tf_agent.LossInfo:
         """Stores logged transitions, and learns from all that it holds until the values settle.
 
         What the log never tried counts against an action, so `policy` keeps to what it shows.
@@ -200,10 +203,12 @@ class EnsembleAgent(tf_agent.TFAgent):
           transitions: NumPy arrays, with rows in any order. Each row is one step, with the action
             as the environment took it, and discount 0 only where the episode terminated.
           progress: Show a progress bar on standard error.
+          min_updates: The fewest updates, of 256 gradient steps each.
 
         Returns:
           As from `train`, with the loss on a sample of the store after the fit.
         """
+        check_count("min_updates", min_updates)
         if self._replay_size is not None or not getattr(self._settings, "guided", True):
             raise ValueError("fit needs an agent without replay_size= and without guided=False.")
         model = self.posterior.model
@@ -225,7 +230,7 @@ class EnsembleAgent(tf_agent.TFAgent):
             self._compiled_learn(tf.constant(1), bool(self.store.observations.is_one_hot), True)
             return measure()[:3]
 
-        _logs.settle(update, self._gamma, progress)
+        _logs.settle(update, min_updates, progress)
         loss, _, _, spread = tf.unstack(measure())
         return tf_agent.LossInfo(loss, {"q_spread": spread} | self._diagnostics())
 
