@@ -83,9 +83,8 @@ def actor(policy: Any, count: int) -> Callable[[Sequence[ts.TimeStep]], np.ndarr
     # discount, which no Q policy reads, are left out.
     def act(step_type: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
         observation = tf.nest.pack_sequence_as(spec.observation, leaves)
-        return policy.action(ts.TimeStep(step_type, tf.zeros(count), tf.ones(count), observation))[
-            0
-        ]
+        step = ts.TimeStep(step_type, tf.zeros(count), tf.ones(count), observation)
+        return policy.action(step).action
 
     def needed(step: ts.TimeStep) -> list[Any]:
         return [step.step_type, *tf.nest.flatten(step.observation)]

@@ -11,7 +11,16 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tfp_dprl.environments import names
-from tfp_dprl.experiments import aggregates, config, deep_sea, files, results, running, scores
+from tfp_dprl.experiments import (
+    aggregates,
+    config,
+    deep_sea,
+    files,
+    playing,
+    results,
+    running,
+    scores,
+)
 from tfp_dprl.experiments.results import Result, group_by
 
 PAGE = "report.md"
@@ -195,8 +204,8 @@ def _write_bsuite_logs(found: Sequence[Result], root: pathlib.Path) -> None:
 def _mean_and_error(values: Sequence[float]) -> str:
     if not values:
         return "no episode ended"
-    error = pd.Series(values).sem()
-    return f"{statistics.fmean(values):.4g}" + (f" +- {error:.2g}" if error > 0 else "")
+    mean, error = playing.mean_and_error(values)
+    return f"{mean:.4g}" + (f" +- {error:.2g}" if error else "")
 
 
 def _code(text: str) -> str:

@@ -67,17 +67,14 @@ def evaluate(
     task = config.task_of(run) if environment is None else names.parse(environment, run["seed"])
     renders = task.family == names.GYM
     with contextlib.ExitStack() as stack:
-        shown = played = stack.enter_context(playing.environment(task, run, seed))
+        played = stack.enter_context(playing.environment(task, run, seed))
         act = _policy(folder, summary, best, played)
         if video is not None:
             from tfp_dprl.experiments.videos import Video
 
-            if renders:
-                drawn = task.arguments | {"render_mode": "rgb_array"}
-                shown = playing.environment(dataclasses.replace(task, arguments=drawn), run, seed)
-                stack.enter_context(shown)
-            else:
-                shown = playing.environment(task, run, seed)
+            drawn = task.arguments | ({"render_mode": "rgb_array"} if renders else {})
+            shown = playing.environment(dataclasses.replace(task, arguments=drawn), run, seed)
+            stack.enter_context(shown)
             film = Video(
                 pathlib.Path(video), shown, renders=renders, stacked=run["frame_stack"] > 1
             )
@@ -146,9 +143,8 @@ def _served(path: pathlib.Path, spec: Any) -> playing.Act:
 
     def act(step: Any) -> Any:
         leaves = (tf.constant(leaf[None]) for leaf in tf.nest.flatten(step.observation))
-        return model.signatures["action"](**dict(zip(layout, leaves, strict=True)))[
-            "action"
-        ].numpy()[0]
+        served = model.signatures["action"](**dict(zip(layout, leaves, strict=True)))
+        return served["action"].numpy()[0]
 
     return act
 

@@ -101,9 +101,8 @@ class Training(contextlib.AbstractContextManager["Training"]):
         if not self.ended:
             start, count = time.perf_counter(), len(self.under_way)
             if self._period:
-                until_refit = (
-                    count * self._period - (count == 1) * self.episode["steps"] % self._period
-                )
+                into_period = self.episode["steps"] % self._period if count == 1 else 0
+                until_refit = count * self._period - into_period
                 limit = until_refit if limit is None else min(limit, until_refit)
             chunk, totals = self.refused or self._collector.collect(limit)
             self._check(chunk)
