@@ -13,7 +13,7 @@ from tfp_dprl.rl import history, inputs
 def test_it_shows_what_gymnasiums_wrapper_shows():
     ours = environments.load_py("gym:CartPole-v1", frame_stack=3)
     wrapped = gymnasium.wrappers.FrameStackObservation(gymnasium.make("CartPole-v1"), 3)
-    theirs, ends = environments.from_gym(wrapped), 0
+    theirs, ends = environments.from_gym(wrapped, seed=0), 0
     np.testing.assert_equal(ours.reset(), theirs.reset())
     for _ in range(30):
         np.testing.assert_equal(step := ours.step(1), theirs.step(1))
