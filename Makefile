@@ -15,7 +15,7 @@ setup: $(READY)
 # From Python 3.12 on, tf-agents' own pins cannot be met; before that the last line does nothing.
 $(READY): setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dask,dev,gymnasium,parquet,video]"
+	$(BIN)/python -m pip install --quiet --editable ".[arviz,dask,dev,gymnasium,parquet,video]"
 	$(BIN)/python -m pip install --quiet --no-deps tf-agents==0.19.0
 	touch $@
 

@@ -12,8 +12,8 @@ import tfp_dprl
 ROOT = pathlib.Path(tfp_dprl.__file__).parent
 LAYERS = [
     *("__main__", "cli", "experiments", "plots", "export", "environments", "agents", "policies"),
-    *("rl", "bnn", "networks", "smc", "mcmc", "distributions", "bijectors"),
-    *("_progress", "_seeds", "_stack", "__init__"),
+    *("rl", "bnn", "mixtures", "networks", "smc", "mcmc", "distributions", "bijectors"),
+    *("_archives", "_tables", "_checks", "_progress", "_seeds", "_stack", "__init__"),
 ]
 
 

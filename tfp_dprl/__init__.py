@@ -17,6 +17,7 @@ __all__ = [
     "experiments",
     "export",
     "mcmc",
+    "mixtures",
     "networks",
     "plots",
     "policies",

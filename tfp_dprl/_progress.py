@@ -7,6 +7,7 @@ import tqdm
 import tqdm.auto
 
 _SECONDS_PER_LINE = 30.0
+_QUIET_SECONDS = 3
 
 
 class Notice(UserWarning):
@@ -23,6 +24,11 @@ def bar(shown: bool, **options: Any) -> tqdm.tqdm:
     options |= {"mininterval": _SECONDS_PER_LINE, "miniters": 1, "dynamic_ncols": False}
     name = options.pop("desc", "")
     return _Lines(**options | {"bar_format": layout, "desc": name and f"{name}: "})
+
+
+def late_bar(shown: bool, **options: Any) -> tqdm.tqdm:
+    """A `bar` that appears once the job has taken a few seconds."""
+    return bar(shown, delay=_QUIET_SECONDS, **options)
 
 
 class _Lines(tqdm.tqdm):

@@ -11,10 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_dprl import _seeds
+from tfp_dprl._checks import check_number
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import history
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import check_number, require
+from tfp_dprl.rl._assertions import require
 
 __all__ = ["save_policy", "save_tflite"]
 

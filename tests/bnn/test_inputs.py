@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
-from tfp_dprl import bnn, networks
-from tfp_dprl.bnn import _descent
+from tfp_dprl import _progress, bnn, networks
 
 X = np.random.default_rng(0).normal(size=(12, 2))
 Y = X[:, 0] - X[:, 1]
@@ -119,7 +118,7 @@ def test_what_counts_as_classes(y, task, classes):
 
 @pytest.mark.parametrize("progress", [True, False])
 def test_long_fits_show_progress(progress, monkeypatch, capsys):
-    monkeypatch.setattr(_descent, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
     quick(X, Y, progress=progress)
     assert ("Fitting" in capsys.readouterr().err) == progress
 

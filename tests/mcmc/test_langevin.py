@@ -154,3 +154,43 @@ def test_bad_input_is_named(settings, message):
             **{"target_log_prob_fn": standard_normal, "step_size": 0.1, **settings}
         )
         kernel.one_step([tf.zeros(3)], kernel.bootstrap_results([tf.zeros(3)]))
+
+
+def test_a_list_gives_each_part_its_step_size():
+    kernel = mcmc.SymplecticEulerLangevin(
+        lambda x, y: standard_normal(x) + standard_normal(y), [0.8, 0.3], friction=1.0
+    )
+    parts, _ = run(kernel, [tf.zeros(CHAINS)] * 2, 60)
+    expected = [stationary_variance(0.8, 1), stationary_variance(0.3, 1)]
+    np.testing.assert_allclose(np.var(parts, 1), expected, rtol=VARIANCE_TOLERANCE)
+
+
+def test_a_stochastic_target_gets_its_seed_through_a_transformation():
+    def log_normal(x, seed):
+        noise = tf.random.stateless_normal(x.shape, seed, stddev=0.1)
+        return tfp.distributions.LogNormal(noise, 1.0).log_prob(x)
+
+    inner = mcmc.SymplecticEulerLangevin(log_normal, 0.3, friction=1.0, stochastic=True)
+    kernel = tfp.mcmc.TransformedTransitionKernel(inner, tfp.bijectors.Exp())
+    state, _ = run(kernel, tf.ones(CHAINS), 60)
+    assert abs(np.var(np.log(state)) / stationary_variance(0.3, 1) - 1) < VARIANCE_TOLERANCE
+    with pytest.raises(TypeError, match="must take `seed=`"):
+        run(inner.copy(target_log_prob_fn=standard_normal), tf.ones(2), 1)
+
+
+def test_replica_exchange_carries_it_between_modes():
+    def two_modes(x):
+        return tfp.math.log_add_exp(standard_normal(x - 6), standard_normal(x + 6))
+
+    def exchange(**options):
+        return tfp.mcmc.ReplicaExchangeMC(
+            two_modes,
+            [1.0, 0.3, 0.1, 0.03],
+            lambda fn: mcmc.SymplecticEulerLangevin(fn, 0.3, friction=0.5, **options),
+        )
+
+    state, _ = run(exchange(), tf.fill([1500], 6.0), 2500)
+    assert np.mean(state < 0) == pytest.approx(0.5, abs=0.05)
+    assert np.var(abs(state)) == pytest.approx(1, abs=0.15)
+    with pytest.raises(ValueError, match="needs the exact density"):
+        run(exchange(stochastic=True), tf.zeros(2), 1)

@@ -261,7 +261,7 @@ def sample(prior=PRIOR, log_likelihood_fn=sharp, **options):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: sample(num_particles=1), "num_particles must be an integer from 2"),
+        (lambda: sample(num_particles=1), "num_particles must be a whole number from 2"),
         (lambda: sample(num_particles=10**9), "over the limit"),
         (lambda: sample(log_likelihood_fn=tf.reduce_sum), "one value for each particle"),
         (lambda: sample(log_likelihood_fn=lambda x: x[:, None]), "one value for each particle"),

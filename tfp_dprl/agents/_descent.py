@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfp_dprl.rl import inputs, targets
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import require
+from tfp_dprl.rl._assertions import require
 from tfp_dprl.rl._loops import repeat, when
 from tfp_dprl.rl.local_prior import ValuesWithLocalPrior
 from tfp_dprl.rl.values import Member, ValueModel
@@ -25,8 +25,11 @@ _CAUTION = 0.3  # See `targets.next_value`. With more, the values of a noisy tas
 # On a log, every action is also drawn towards a unit below the one that was taken, with this
 # weight. That decides the value of one that nobody tried. Ten times as much favours the most tried.
 _WARINESS = 0.003
-# And its targets move slowly, or the values at its edge feed on themselves.
-_WARY_RATE = 0.05
+
+# Fast targets carry a discovery back at once, and later let errors feed on themselves. So where
+# rewards are plentiful their rate halves in this many steps, and falls on to the slow one. A log
+# has the slow one from the start: no new data will correct the values at its edge.
+_STEPS_TO_SLOW, _SLOW_RATE = 3000, 0.05
 
 
 class TargetRule(NamedTuple):
@@ -64,6 +67,7 @@ class TdDescent(tf.Module):
       limits: The range to which the next state's value is clipped.
       gap: The share of its action's shortfall by which a target is lowered; at first, `rule`'s.
       caution: From 0 to 1, how far to guard against values that are too high.
+      plenty: From 0 to 1, how plentiful rewards are. `age` adds it up over the steps.
     """
 
     def __init__(
@@ -89,6 +93,7 @@ class TdDescent(tf.Module):
         self.offset, self.unit = (tf.Variable(float(x), trainable=False) for x in (0, unit))
         self.limits = tf.Variable([-math.inf, math.inf], trainable=False)
         self.caution = tf.Variable(1.0, trainable=False)
+        self.plenty, self.age = (tf.Variable(0.0, trainable=False) for _ in range(2))
         self.gap = tf.Variable(float(rule.gap), trainable=False)
         self.target_moments = tf.Variable([0.0, 0.0], trainable=False)
         if optimizer is not None and not hasattr(optimizer, "apply_gradients"):
@@ -162,7 +167,6 @@ class TdDescent(tf.Module):
         self, batch: tr.Transition, weights: tf.Tensor, drawn: tf.Tensor, wary: bool
     ) -> None:
         model, rule, layout = self.model, self._rule, self.model.actions.layout
-        rate = min(rule.rate, _WARY_RATE) if wary else rule.rate
         steps, size = weights.shape[0], weights.shape[2] or tf.shape(weights)[2]
         before, after = model.prepare(batch.observation), model.prepare(batch.next_observation)
         offset, unit, gap = (x.read_value() for x in (self.offset, self.unit, self.gap))
@@ -183,10 +187,10 @@ class TdDescent(tf.Module):
                 values = offset + unit * targets.narrowed(outputs, now(after.allowed), gap, layout)
                 return targets.mixed(values, now(odds), prior_value)
 
-            self._follow(rate)
+            self._follow(wary)
             ahead = model.features(now(after.inputs), self.lagged_torso)
             lagged = next_values(self.lagged)
-            current = next_values(self.current) if rate < 1 else lagged
+            current = next_values(self.current) if wary or rule.rate < 1 else lagged
             caution = _CAUTION * self.caution
             value = targets.next_value(current, lagged, now(after.allowed), caution, layout)
             value = tf.clip_by_value(value, self.limits[0], self.limits[1])
@@ -219,8 +223,14 @@ class TdDescent(tf.Module):
     def _trained(self) -> list[tf.Variable]:
         return [*self.current, *self.model.shared]
 
-    def _follow(self, rate: float) -> None:
+    def _follow(self, wary: bool) -> None:
         """Counts a step, and moves the lagged networks if it is their turn."""
+        rate = self._rule.rate
+        if wary:
+            rate = min(rate, _SLOW_RATE)
+        elif rate < 1:
+            age = self.age.assign_add(self.plenty) / _STEPS_TO_SLOW
+            rate = tf.maximum(rate / (1 + age), min(rate, _SLOW_RATE))
 
         def move() -> None:
             copies = [*self.lagged, *self.lagged_torso]

@@ -121,6 +121,7 @@ class LocalPosterior(FittedPosterior):
         if self.share is not None:
             self.share.model.prior_value.assign(value)
             self.descent.caution.assign(1 - self.share.searching())  # It would wear optimism down.
+            self.descent.plenty.assign(self.share.plenty())
 
     def _steps(self, transitions: tf.Tensor, most: int) -> tf.Tensor:
         """How many gradient steps so many new transitions call for."""

@@ -116,7 +116,8 @@ class Particles(LocalPosterior):
             rows, new = data.rows(self.seeds()), tf.cast(tf.size(data.pending), tf.float32)
             new = tf.where(is_rescaled, tf.maximum(new, least), new)
             steps = self._steps(new, settings.max_target_updates * settings.target_period)
-            self._fit(Measure(rows, rows.count), drawn, data, steps)
+            weights = tf.random.stateless_gamma(tf.shape(rows.count), self._draw_seed(), rows.count)
+            self._fit(Measure(rows, weights), drawn, data, steps)
 
         self._follow(drawn, fit)
 

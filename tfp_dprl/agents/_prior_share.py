@@ -22,6 +22,7 @@ _PER_FIND, _MOST_FINDS = 4.0, 5.0
 _BOREDOM = 0.9  # Taken off the divisor: with no signal and nothing new, the prior grows tenfold.
 
 _STEPS_PER_REWARD = 200.0  # At this rate, the search for reward counts as half over.
+_PLENTY = 0.3  # Of steps. With so many rewarded, no single reward is a discovery.
 
 _ATOM_COUNT = 10.0  # So that one atom brings its leverage clearly below 1.
 
@@ -57,6 +58,10 @@ class PriorShare(tf.Module):
     def searching(self) -> tf.Tensor:
         """1 while no recent step was rewarded, and near 0 once many are."""
         return 1 / (1 + _STEPS_PER_REWARD * tf.math.divide_no_nan(self.recent[1], self.recent[-1]))
+
+    def plenty(self) -> tf.Tensor:
+        """Near 0 until a good part of the recent steps were rewarded, and then 1."""
+        return tf.minimum(tf.math.divide_no_nan(self.recent[1], _PLENTY * self.recent[-1]), 1) ** 3
 
     def rarity(self, batch: tr.Transition, counts: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
         """Weights on rows: by their leverage while searching, and after that by their counts."""

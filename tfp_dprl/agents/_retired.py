@@ -6,7 +6,7 @@ import traceback
 import warnings
 from typing import Any
 
-from tfp_dprl.rl._checks import check_number
+from tfp_dprl._checks import check_number
 
 
 class _Heard(float):

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
+from tfp_dprl._checks import check_choice, check_count, check_number
 from tfp_dprl.agents._retired import RetiredSettings
-from tfp_dprl.rl._checks import check_choice, check_count, check_number
 
 # What to do about the arguments that only TF-Agents' DqnAgent has.
 _DQN_ONLY = {

@@ -5,7 +5,8 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories import time_step as ts
 
-from tfp_dprl.rl._checks import check_count, check_number, require
+from tfp_dprl._checks import check_count, check_number
+from tfp_dprl.rl._assertions import require
 from tfp_dprl.rl.actions import Actions
 from tfp_dprl.rl.frames import Frames
 

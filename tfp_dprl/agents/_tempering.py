@@ -10,16 +10,16 @@ from tfp_dprl import _seeds, mcmc, smc
 from tfp_dprl.agents._td_density import Conditions, TdDensity
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
 from tfp_dprl.mcmc.mass import mass_from_curvature
-from tfp_dprl.rl._checks import require
+from tfp_dprl.rl._assertions import require
 from tfp_dprl.smc import weights
 
 
 class _Schedule(smc.AdaptiveSchedule):
     """Keeps to the ESS target, except that the last stage allowed goes all the way."""
 
-    def _next_temperature(self, index: tf.Tensor, *arguments: tf.Tensor) -> Any:
-        temperature, _ = super()._next_temperature(index, *arguments)
-        is_forced = (index == self.max_stages - 1) & (temperature < 1)
+    def _next_temperature(self, info: smc.Info, *arguments: tf.Tensor) -> Any:
+        temperature, _ = super()._next_temperature(info, *arguments)
+        is_forced = (info.num_stages == self.max_stages - 1) & (temperature < 1)
         return tf.where(is_forced, 1.0, temperature), ~is_forced
 
 
@@ -67,6 +67,7 @@ class Tempering:
                 schedule=_Schedule(target_ess=settings.target_ess, max_stages=settings.max_stages),
                 resample_threshold=settings.resample_threshold or 0.0,
                 resample_fn=self._resample_fn,
+                diagnose=False,
                 seed=path_seed,
             )
             state, stages = self._checked(state, info), info.num_stages
@@ -93,6 +94,7 @@ class Tempering:
             num_moves=moves,
             schedule=smc.FixedSchedule([1.0]),
             resample_threshold=0.0,
+            diagnose=False,
             seed=seed,
         )
         return self._checked(state, info).particles

@@ -11,13 +11,13 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
+from tfp_dprl._checks import check_count
 from tfp_dprl.agents import _logs, _migration, _specs
 from tfp_dprl.agents._posterior import Posterior
 from tfp_dprl.agents._settings import Settings, resolve, with_steps
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import images, inputs, targets
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import check_count
 from tfp_dprl.rl._loops import by_blocks, when
 from tfp_dprl.rl.actions import Splitter, from_spec
 from tfp_dprl.rl.data import Data

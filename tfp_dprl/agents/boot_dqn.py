@@ -6,12 +6,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfp_dprl import _seeds
+from tfp_dprl._checks import check_number
 from tfp_dprl.agents._descent import draw_by_weight
 from tfp_dprl.agents._posterior import STEPS_ON_A_LOG, FittedPosterior
 from tfp_dprl.agents._settings import Settings
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import check_number
 from tfp_dprl.rl._loops import repeat
 from tfp_dprl.rl.data import View
 from tfp_dprl.rl.scales import Scales

@@ -2,9 +2,9 @@
 
 import dataclasses
 
+from tfp_dprl._checks import check_choice, check_count, check_number
 from tfp_dprl.agents._retired import RetiredSmcSettings
 from tfp_dprl.agents._settings import LocalPriorSettings
-from tfp_dprl.rl._checks import check_choice, check_count, check_number
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
@@ -10,6 +11,18 @@ def log_remainders(log_kept: tf.Tensor) -> tf.Tensor:
     """Log length `[..., T]` of the stick before each piece, from `log(1 - v)`, `[..., T - 1]`."""
     whole = tf.zeros(tf.concat([tf.shape(log_kept)[:-1], [1]], 0), log_kept.dtype)
     return tf.cumsum(tf.concat([whole, log_kept], -1), axis=-1)
+
+
+def log_weights_from_logits(logits: tf.Tensor) -> tf.Tensor:
+    """Log weights `[..., T]`, from the logits of the fractions, `[..., T - 1]`."""
+    remainders = log_remainders(-tf.nn.softplus(logits))
+    pieces = remainders[..., :-1] - tf.nn.softplus(-logits)
+    log_weights = tf.concat([pieces, remainders[..., -1:]], -1)
+    return tf.ensure_shape(log_weights, _resize_last_axis(logits.shape, 1))
+
+
+def floored(weights: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(weights, np.finfo(weights.dtype.as_numpy_dtype).tiny)
 
 
 class StickBreaking(tfp.bijectors.AutoCompositeTensorBijector):
@@ -78,6 +91,24 @@ class StickBreaking(tfp.bijectors.AutoCompositeTensorBijector):
             )
         # Summing from the far end keeps tiny remainders, which 1 - cumsum would lose.
         return tf.cumsum(y, axis=-1, reverse=True)[..., :-1]
+
+
+class LogitStickBreaking(StickBreaking):
+    """`StickBreaking` after a sigmoid, without the fractions between them, which round to 1."""
+
+    def _forward(self, x: tf.Tensor) -> tf.Tensor:
+        return floored(tf.exp(log_weights_from_logits(x)))
+
+    def _inverse(self, y: tf.Tensor) -> tf.Tensor:
+        y = floored(y)
+        later = tf.concat([self._remainders(y)[..., 1:], y[..., -1:]], -1)
+        return tf.math.log(y[..., :-1]) - tf.math.log(later)
+
+    def _forward_log_det_jacobian(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(log_weights_from_logits(x), -1)
+
+    def _inverse_log_det_jacobian(self, y: tf.Tensor) -> tf.Tensor:
+        return -tf.reduce_sum(tf.math.log(floored(y)), -1)
 
 
 def _resize_last_axis(shape: tf.TensorShape, change: int) -> tf.TensorShape:

@@ -9,16 +9,15 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tfp_dprl import _progress, _seeds
-from tfp_dprl.bnn import _checks
+from tfp_dprl._checks import check_count, check_number
 
 _ROUNDS = 40
-_QUIET_SECONDS = 3
 
 
 def progress_bar(total: float, name: str, shown: bool) -> tqdm:
     """Appears once a fit has taken a few seconds."""
     layout = "{l_bar}{bar}| {elapsed}"
-    return _progress.bar(shown, total=total, desc=name, delay=_QUIET_SECONDS, bar_format=layout)
+    return _progress.late_bar(shown, total=total, desc=name, bar_format=layout)
 
 
 def descend(
@@ -36,8 +35,8 @@ def descend(
       After each of a few dozen rounds: the steps taken, and the round's mean parameters,
       in which the minibatches' noise has mostly cancelled.
     """
-    _checks.counts(num_steps=num_steps)
-    _checks.positive(learning_rate=learning_rate)
+    check_count("num_steps", num_steps)
+    check_number("learning_rate", learning_rate, positive=True)
     parameters, rate = tf.Variable(initial), tf.Variable(0.0)
     optimizer = tf.compat.v1.train.AdamOptimizer(rate, beta2=0.99)
     optimizer.apply_gradients([(tf.zeros_like(initial), parameters)])  # Makes its variables.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_dprl.bnn import _tables
+from tfp_dprl import _tables
 
 MAX_CLASSES = 1000
 

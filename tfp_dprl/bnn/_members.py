@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfp_dprl.bnn import _checks, _descent, _noise
+from tfp_dprl._checks import check_count, check_size
+from tfp_dprl.bnn import _descent, _noise
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn.fit import Fit
 from tfp_dprl.distributions import FactoredDraw
@@ -36,14 +37,14 @@ class Folds(NamedTuple):
     def make(
         cls, model: Model, num_rows: int, num_members: int, early_stopping: bool, seed: tf.Tensor
     ) -> "Folds":
-        _checks.counts(num_members=num_members)
+        check_count("num_members", num_members)
         stops_early = early_stopping and num_rows >= _MIN_ROWS_TO_STOP_EARLY
         num_folds = min(_FOLDS, num_rows) * (
             num_rows > 1 and (stops_early or model.estimates_noise)
         )
         total = num_members + num_folds * _MEMBERS_PER_FOLD
-        _checks.size(total, num_rows, "rows")
-        _checks.size(total, model.network.num_parameters, "parameters")
+        check_size(total, num_rows, "rows")
+        check_size(total, model.network.num_parameters, "parameters")
         order = np.argsort(tf.random.stateless_uniform([num_rows], seed))
         held_out = [order[fold::num_folds][:_MAX_ROWS_PER_FOLD] for fold in range(num_folds)]
         counts = np.ones([total, num_rows], np.float32)
@@ -79,8 +80,8 @@ def fit_members(
     progress: bool,
 ) -> Fit:
     """Each member minimises the mean of `loss` under its own measure in `draw`."""
-    _checks.counts(batch_size=batch_size)
-    _checks.size(len(initial), batch_size * model.row_width, "activations in a batch")
+    check_count("batch_size", batch_size)
+    check_size(len(initial), batch_size * model.row_width, "activations in a batch")
     row_losses = _per_row(loss or _default_loss(model))
     minibatch = _minibatches(inputs, targets, draw, batch_size)
 

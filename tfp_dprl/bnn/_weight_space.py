@@ -5,7 +5,7 @@ import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
 from tfp_dprl import _seeds
-from tfp_dprl.bnn import _checks
+from tfp_dprl._checks import check_number
 from tfp_dprl.bnn._model import MIN_NOISE, Model
 
 # The prior on the log of the noise, which is in standard deviations of y.
@@ -21,7 +21,7 @@ class WeightSpace:
     """
 
     def __init__(self, model: Model, prior_scale: float) -> None:
-        _checks.positive(prior_scale=prior_scale)
+        check_number("prior_scale", prior_scale, positive=True)
         self.model = model
         self._scales = model.network.scales(weight=prior_scale, bias=prior_scale)
         self.num_noises = model.encoding.num_outputs if model.estimates_noise else 0

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from tfp_dprl import _seeds
-from tfp_dprl.bnn import _checks, _tables
+from tfp_dprl import _seeds, _tables
+from tfp_dprl._checks import check_number, check_size
 from tfp_dprl.bnn._encoding import Encoding
 from tfp_dprl.bnn._members import Folds, Loss, fit_members
 from tfp_dprl.bnn._model import Model
@@ -65,7 +65,7 @@ def fit_dp(
       seed: An integer or a seed pair.
       progress: Whether a fit that takes more than a few seconds shows a bar.
     """
-    _checks.positive(or_zero=True, concentration=concentration)
+    check_number("concentration", concentration, low=0)
     model, inputs, targets = Model.prepare(x, y, task, network, noise)
     fold_seed, draw_seed, start_seed, fit_seed = _seeds.split(_seeds.as_pair(seed), 4)
     folds = Folds.make(model, len(inputs), num_members, early_stopping, fold_seed)
@@ -74,7 +74,7 @@ def fit_dp(
         float(concentration), _Examples(model.encoding, base_distribution), truncation
     )
     atom_size = inputs.shape[1:].num_elements() + targets.shape[1]
-    _checks.size(len(folds.counts), prior.event_shape[0] * atom_size, "numbers in prior atoms")
+    check_size(len(folds.counts), prior.event_shape[0] * atom_size, "numbers in prior atoms")
     posterior = prior.posterior((inputs, targets), counts=folds.counts)
     return fit_members(
         model,

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfp_dprl import _seeds
-from tfp_dprl.bnn import _checks
+from tfp_dprl._checks import check_number
 from tfp_dprl.bnn._architectures import WithPrior
 from tfp_dprl.bnn._members import Folds, Loss, fit_members
 from tfp_dprl.bnn._model import Model
@@ -45,7 +45,7 @@ def fit_ensemble(
     network, members = model.network, len(folds.counts)
     initial = network.initial_parameters(members, seed=start_seed)
     if prior_scale is not None:
-        _checks.positive(prior_scale=prior_scale)
+        check_number("prior_scale", prior_scale, positive=True)
         scales = network.scales(weight=prior_scale, bias=prior_scale)
         white = tf.random.stateless_normal(initial.shape, prior_seed)
         initial = tf.concat([initial, network.center + scales * white], -1)

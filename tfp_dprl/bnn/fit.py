@@ -1,9 +1,7 @@
 """The one result type: equally weighted networks, and predictions from them."""
 
 import dataclasses
-import json
 import os
-import pathlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +9,9 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
-from tfp_dprl.bnn import _architectures, _checks
+from tfp_dprl import _archives
+from tfp_dprl._checks import check_fraction, check_size
+from tfp_dprl.bnn import _architectures
 from tfp_dprl.bnn._model import Model
 
 FORMAT_VERSION = 1
@@ -96,7 +96,7 @@ class Fit:
 
     def interval(self, x: Any, level: float = 0.9) -> tuple[tf.Tensor, tf.Tensor]:
         """The ends of the central interval that holds y with probability `level`."""
-        _checks.fraction(level=level)
+        check_fraction("level", level)
         if self._noise is None:
             raise ValueError("Classes have no intervals: use predict(x).probs_parameter().")
         members = tfd.Normal(self._outputs(x), self._noise[:, None])
@@ -126,17 +126,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file for `load`: a NumPy archive of arrays and JSON, with no code in it."""
-        header, arrays = self._contents()
-        text = json.dumps(header, default=lambda number: number.item())
-        path = pathlib.Path(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"{path.name}.partial")
-        try:
-            with partial.open("wb") as file:
-                np.savez(file, header=text, **arrays)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        _archives.write(path, *self._contents())
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes a SavedModel that TensorFlow alone can load.
@@ -165,7 +155,7 @@ class Fit:
     def _outputs(self, x: Any) -> tf.Tensor:
         encoding = self._model.encoding
         inputs = encoding.inputs(x)
-        _checks.size(self.num_members, (inputs.shape[0] or 0) * encoding.num_outputs, "predictions")
+        check_size(self.num_members, (inputs.shape[0] or 0) * encoding.num_outputs, "predictions")
         outputs = self._model.outputs_in_chunks(tf.convert_to_tensor(self._parameters), inputs)
         if tf.executing_eagerly() and not np.isfinite(outputs).all():
             raise FloatingPointError("The networks overflow at this x. Is it in the fitted units?")

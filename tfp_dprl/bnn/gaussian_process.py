@@ -9,7 +9,8 @@ import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
 from tfp_dprl import _seeds
-from tfp_dprl.bnn import _checks, _descent
+from tfp_dprl._checks import check_count, check_size
+from tfp_dprl.bnn import _descent
 from tfp_dprl.bnn._architectures import KernelExpansion
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn.fit import Fit
@@ -48,8 +49,8 @@ def fit_gp(
     inputs = tf.reshape(inputs, [num_rows, -1])
     num_inputs = inputs.shape[1]
     network = KernelExpansion(num_inputs, _FEATURES, num_rows)
-    _checks.counts(num_members=num_members)
-    _checks.size(num_members, network.num_parameters, "parameters")
+    check_count("num_members", num_members)
+    check_size(num_members, network.num_parameters, "parameters")
     model = dataclasses.replace(model, network=network)
 
     def settings(logs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -6,7 +6,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
-from tfp_dprl.bnn import _checks, _descent
+from tfp_dprl._checks import check_count, check_size
+from tfp_dprl.bnn import _descent
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn._weight_space import WeightSpace
 from tfp_dprl.bnn.fit import Fit
@@ -42,17 +43,15 @@ def fit_hmc(
 
     The other arguments are those of `fit_dp`.
     """
-    _checks.counts(
-        num_chains=num_chains,
-        num_warmup=num_warmup,
-        num_draws=num_draws,
-        thinning=thinning,
-        num_leapfrog_steps=num_leapfrog_steps,
-    )
+    check_count("num_chains", num_chains)
+    check_count("num_warmup", num_warmup)
+    check_count("num_draws", num_draws)
+    check_count("thinning", thinning)
+    check_count("num_leapfrog_steps", num_leapfrog_steps)
     model, inputs, targets = Model.prepare(x, y, task, network, noise)
     space = WeightSpace(model, prior_scale)
-    _checks.size(num_chains * num_draws, space.size, "parameters")
-    _checks.size(num_chains, len(inputs) * model.row_width, "activations over all rows")
+    check_size(num_chains * num_draws, space.size, "parameters")
+    check_size(num_chains, len(inputs) * model.row_width, "activations over all rows")
 
     def log_prob(points: tf.Tensor) -> tf.Tensor:
         log_likelihood = space.log_likelihood(points, (inputs, targets))

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
-from tfp_dprl.bnn import _checks
+from tfp_dprl._checks import check_fraction
 from tfp_dprl.bnn.fit import Fit
 
 _LEVELS = np.linspace(0.05, 0.95, 19)
@@ -22,7 +22,7 @@ def evaluate(fit: Fit, x: Any, y: Any, *, level: float = 0.9) -> dict[str, float
       between the two parts of `calibration_curve`. For regression also `rmse` and the `coverage`
       of the central interval of probability `level`; for classes, `accuracy`.
     """
-    _checks.fraction(level=level)
+    check_fraction("level", level)
     outputs, targets = _outputs_and_targets(fit, x, y)
     y_scale = np.array(fit._model.encoding.y_scale)
     log_likelihoods = fit._model.log_likelihood(outputs, targets, fit._noise)

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_dprl import _seeds, smc
-from tfp_dprl.bnn import _checks, _descent
+from tfp_dprl._checks import check_count, check_fraction, check_number, check_size
+from tfp_dprl.bnn import _descent
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn._sweeps import Sweeps
 from tfp_dprl.bnn._weight_space import WeightSpace
@@ -34,10 +35,11 @@ class Settings:
     exact_weights: bool
 
     def __post_init__(self) -> None:
-        _checks.positive(prior_scale=self.prior_scale)
-        _checks.counts(num_moves=self.num_moves, max_stages=self.max_stages)
-        _checks.counts(_FINAL_SWEEPS, num_final_moves=self.num_final_moves)
-        _checks.fraction(target_ess=self.target_ess)
+        check_number("prior_scale", self.prior_scale, positive=True)
+        check_count("num_moves", self.num_moves)
+        check_count("max_stages", self.max_stages)
+        check_count("num_final_moves", self.num_final_moves, low=_FINAL_SWEEPS)
+        check_fraction("target_ess", self.target_ess)
 
 
 def fit_smc(
@@ -79,7 +81,7 @@ def fit_smc(
     """
     model, inputs, targets = Model.prepare(x, y, task, network, noise)
     if batch_size is not None:
-        _checks.counts(batch_size=batch_size)
+        check_count("batch_size", batch_size)
     rows_per_move = min(batch_size or len(inputs), len(inputs))
     if num_moves is None:
         num_moves = 120 if rows_per_move == len(inputs) else 30
@@ -95,8 +97,8 @@ def fit_smc(
     space = WeightSpace(model, prior_scale)
     if num_particles is None:
         num_particles = _affordable_particles(model, rows_per_move)
-    _checks.counts(2, num_particles=num_particles)
-    _checks.size(num_particles, space.size, "parameters")
+    check_count("num_particles", num_particles, low=2)
+    check_size(num_particles, space.size, "parameters")
     prior_seed, seed = _seeds.split(_seeds.as_pair(seed))
     points = tf.random.stateless_normal([num_particles, space.size], prior_seed)
     return _condition(space, settings, points, 0.0, (inputs, targets), 0, seed, progress)
@@ -163,7 +165,7 @@ def _condition(
     """Carries `points` from the posterior given the first `num_seen` rows to that given all."""
     num_rows = len(data[0])
     batch_size = min(settings.batch_size or num_rows, num_rows)
-    _checks.size(len(points), batch_size * space.model.row_width, "activations in a batch")
+    check_size(len(points), batch_size * space.model.row_width, "activations in a batch")
     is_new = tf.cast(tf.range(num_rows) >= num_seen, tf.float32)
     new = smc.Minibatched(
         space.log_likelihood, (data[0][num_seen:], data[1][num_seen:]), batch_size=batch_size
@@ -223,6 +225,8 @@ def _condition(
             num_moves=1,
             num_final_moves=_FINAL_SWEEPS,
             schedule=_Budget(target_ess=settings.target_ess, max_stages=settings.max_stages),
+            progress=False,
+            diagnose=False,
             seed=seed,
         )
     if log_evidence is not None and batch_size == num_rows:
@@ -262,8 +266,9 @@ class _Budget(smc.AdaptiveSchedule):
     """
 
     def _next_temperature(
-        self, index: tf.Tensor, temperature: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
+        self, info: smc.Info, log_weights: tf.Tensor, log_ratio: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        chosen, _ = super()._next_temperature(index, temperature, log_weights, log_ratio)
+        chosen, _ = super()._next_temperature(info, log_weights, log_ratio)
+        index, temperature = info.num_stages, info.temperature
         least = temperature ** (1 - 1 / tf.cast(self.max_stages - index, temperature.dtype))
         return tf.maximum(chosen, least), chosen >= least

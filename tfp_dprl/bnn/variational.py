@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_dprl import _seeds, smc
-from tfp_dprl.bnn import _checks, _descent
+from tfp_dprl._checks import check_count, check_fraction, check_size
+from tfp_dprl.bnn import _descent
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn._weight_space import WeightSpace
 from tfp_dprl.bnn.fit import Fit
@@ -83,7 +84,7 @@ def fit_dropout(
 
     The other arguments are those of `fit_dp`.
     """
-    _checks.fraction(rate=rate)
+    check_fraction("rate", rate)
     model, inputs, targets = Model.prepare(x, y, task, network, noise)
     space = WeightSpace(model, prior_scale)
     units = _dropped_units(model.network.shapes, space.size)
@@ -139,8 +140,8 @@ def _fit_family(
     progress: bool,
 ) -> Fit:
     """Maximises the expected log-likelihood under `draw`, less the `divergence` from the prior."""
-    _checks.counts(num_members=num_members)
-    _checks.size(num_members, space.size, "parameters")
+    check_count("num_members", num_members)
+    check_size(num_members, space.size, "parameters")
     start_seed, fit_seed, draw_seed = _seeds.split(_seeds.as_pair(seed), 3)
     likelihood = smc.Minibatched(space.log_likelihood, data, batch_size=_BATCH_SIZE)
 

@@ -199,7 +199,7 @@ class DirichletProcessPosterior(RandomMeasure):
         return self.prior.posterior(observations, counts=counts)
 
     def predictive(self) -> tfd.Distribution:
-        """The distribution of the next observation, with `sample`, `cdf` and `mean`."""
+        """The next observation's distribution: `sample`, `cdf`, `quantile`, `mean`, `stddev`."""
         return Predictive(self, validate_args=self.validate_args)
 
     def _event_shape(self) -> tf.TensorShape:

@@ -1,7 +1,7 @@
 """A finite set of weighted atoms: what one draw from a Dirichlet process is."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import tensorflow as tf
@@ -141,7 +141,8 @@ class DiscreteMeasure(tfd.AutoCompositeTensorDistribution):
         atoms, cumulative = self._sorted("cdf")
         dtype = value.dtype if value.dtype.is_floating else atoms.dtype
         steps = tf.concat([tf.zeros_like(cumulative[..., :1]), cumulative], -1)
-        return self._look_up(tf.cast(atoms, dtype), steps, tf.cast(value, dtype), side="right")
+        found = self._look_up(tf.cast(atoms, dtype), steps, tf.cast(value, dtype), side="right")
+        return tf.where(tf.not_equal(value, value), tf.constant(np.nan, found.dtype), found)
 
     def _call_quantile(self, value: TensorLike, name: str, **kwargs: Any) -> tf.Tensor:
         # TFP would convert the probability to the atoms' dtype, which may be an integer.
@@ -218,6 +219,18 @@ class DiscreteMeasure(tfd.AutoCompositeTensorDistribution):
             "Each measure's largest log weight must be finite",
             validate_args=self.validate_args,
         )
+
+
+def _refuse_conversion(*_: Any, **__: Any) -> NoReturn:
+    """A joint distribution converts a value before its part can say that it has no density."""
+    raise TypeError(
+        "A DiscreteMeasure is not a tensor; it has `weights` and `atoms`. If it is part of a joint "
+        "distribution's log_prob: a Dirichlet process has no density. Model its weights with "
+        "StickBreakingWeights and its atoms with tfd.Sample(base), or use mixtures.fit."
+    )
+
+
+tf.register_tensor_conversion_function(DiscreteMeasure, _refuse_conversion)
 
 
 def with_rank(x: tf.Tensor, rank: int) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """The distribution of the next observation: the mean of a posterior over measures."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -7,7 +8,7 @@ import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
 from tfp_dprl.distributions import _arguments, _base_measure
-from tfp_dprl.distributions._arguments import Nest
+from tfp_dprl.distributions._arguments import Nest, TensorLike
 from tfp_dprl.distributions.discrete_measure import DiscreteMeasure, with_rank
 
 
@@ -91,11 +92,62 @@ class Predictive(tfd.AutoCompositeTensorDistribution):
         share, data = self._parts()
         return (1 - share) * data.cdf(value) + share * tf.cast(self._base.cdf(value), share.dtype)
 
+    def _call_quantile(self, value: TensorLike, name: str, **kwargs: Any) -> tf.Tensor:
+        """The least x whose `cdf` reaches the level. It needs the base's `cdf` and `quantile`."""
+        with self._name_and_control_scope(name):
+            share, data = self._parts()
+            level = tf.convert_to_tensor(_arguments.as_tensor(value, share.dtype))
+            atom = data.quantile(level)
+            if not atom.dtype.is_floating:
+                raise NotImplementedError("`quantile` needs a base with real values.")
+
+            def is_reached(x: tf.Tensor) -> tf.Tensor:
+                new = tf.cast(self._base.cdf(x), share.dtype)
+                return (1 - share) * data.cdf(x) + share * new >= level
+
+            def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                middle = low / 2 + high / 2
+                reached = is_reached(middle)
+                return tf.where(reached, low, middle), tf.where(reached, middle, high)
+
+            def has_room(low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+                middle = low / 2 + high / 2
+                return tf.reduce_any((low < middle) & (middle < high))
+
+            # A mixture's quantile lies between its parts'. Bisecting to the last bit lands on an
+            # observation exactly.
+            new = tf.where(share > 0, self._base.quantile(tf.cast(level, atom.dtype)), atom)
+            low, high = tf.while_loop(
+                has_room, halve, (tf.minimum(atom, new), tf.maximum(atom, new))
+            )
+            return tf.where(is_reached(low), low, high)
+
     def _mean(self) -> Nest:
         share, data = self._parts()
-
-        def mix(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-            weight = with_rank(tf.cast(share, old.dtype), old.shape.rank)
-            return (1 - weight) * old + weight * _arguments.read(new, old.dtype)
-
+        mix = functools.partial(_mix, share)
         return tf.nest.map_structure(mix, data.mean(), self._base.mean())
+
+    def _variance(self) -> Nest:
+        share, data = self._parts()
+
+        def total(mean: tf.Tensor, old: tf.Tensor, new: tf.Tensor, *variances: Any) -> tf.Tensor:
+            between = _mix(share, (old - mean) ** 2, (_arguments.read(new, old.dtype) - mean) ** 2)
+            return between + _mix(share, *variances)
+
+        means = (self._mean(), data.mean(), self._base.mean())
+        return tf.nest.map_structure(total, *means, data.variance(), _variance_of(self._base))
+
+    def _stddev(self) -> Nest:
+        return tf.nest.map_structure(tf.sqrt, self._variance())
+
+
+def _variance_of(base: tfd.Distribution) -> Nest:
+    if isinstance(base, tfd.JointDistribution):  # It has a standard deviation and no variance.
+        return tf.nest.map_structure(tf.square, base.stddev())
+    return base.variance()
+
+
+def _mix(share: tf.Tensor, old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+    """The data's value and the base's, with `share` on the second."""
+    weight = with_rank(tf.cast(share, old.dtype), old.shape.rank)
+    return (1 - weight) * old + tf.math.multiply_no_nan(_arguments.read(new, old.dtype), weight)

@@ -7,7 +7,12 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
-from tfp_dprl.bijectors.stick_breaking import StickBreaking, log_remainders
+from tfp_dprl.bijectors.stick_breaking import (
+    LogitStickBreaking,
+    StickBreaking,
+    floored,
+    log_remainders,
+)
 from tfp_dprl.distributions import _arguments
 from tfp_dprl.distributions._arguments import TensorLike
 from tfp_dprl.distributions.truncation import as_truncation, check_truncation
@@ -95,15 +100,13 @@ class StickBreakingWeights(tfd.AutoCompositeTensorDistribution):
     def _sample_n(self, n: tf.Tensor, seed: Any = None) -> tf.Tensor:
         concentration = tf.convert_to_tensor(self.concentration)
         shape = tf.concat([[n], tf.shape(concentration)], 0)
-        return self._floored(
-            tf.exp(sample_log_weights(concentration, self.truncation, shape, seed))
-        )
+        return floored(tf.exp(sample_log_weights(concentration, self.truncation, shape, seed)))
 
     def _log_prob(self, weights: tf.Tensor) -> tf.Tensor:
         concentration = tf.convert_to_tensor(self.concentration)
         bijector = StickBreaking(validate_args=self.validate_args)
         weights = tf.ensure_shape(weights, weights.shape[:-1].concatenate(self.event_shape))
-        weights = tf.where(weights < 0, weights, self._floored(weights))
+        weights = tf.where(weights < 0, weights, floored(weights))
         # The Beta densities multiply out to a power of prod(1 - v), the last weight.
         breaks = tf.cast(self.truncation - 1, self.dtype)
         betas = breaks * tf.math.log(concentration)
@@ -116,10 +119,7 @@ class StickBreakingWeights(tfd.AutoCompositeTensorDistribution):
         return StickBreaking().forward(fraction * tf.ones([self.truncation - 1], self.dtype))
 
     def _default_event_space_bijector(self) -> tfp.bijectors.Bijector:
-        return StickBreaking(validate_args=self.validate_args)(tfp.bijectors.Sigmoid())
-
-    def _floored(self, weights: tf.Tensor) -> tf.Tensor:
-        return tf.maximum(weights, np.finfo(self.dtype.as_numpy_dtype).tiny)
+        return LogitStickBreaking(validate_args=self.validate_args)
 
     def _parameter_control_dependencies(self, is_init: bool) -> list[tf.Operation]:
         checks = []

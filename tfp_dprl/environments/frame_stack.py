@@ -7,8 +7,8 @@ import tensorflow as tf
 from tf_agents.environments import py_environment, wrappers
 from tf_agents.trajectories import time_step as ts
 
+from tfp_dprl._checks import check_count
 from tfp_dprl.rl import history
-from tfp_dprl.rl._checks import check_count
 
 MAX_FRAMES = 64
 

@@ -15,9 +15,10 @@ from tf_agents.trajectories import time_step as ts
 from tf_agents.utils import common
 
 from tfp_dprl import _seeds
+from tfp_dprl._checks import check_count, check_number
 from tfp_dprl.experiments.collecting import frame_bytes
 from tfp_dprl.rl import history
-from tfp_dprl.rl._checks import check_count, check_number, require
+from tfp_dprl.rl._assertions import require
 from tfp_dprl.rl.actions import Splitter, network_input_spec
 from tfp_dprl.rl.transitions import flat_rows
 

@@ -10,11 +10,11 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
 from tfp_dprl import _progress
+from tfp_dprl._checks import check_count
 from tfp_dprl.environments import names
 from tfp_dprl.experiments import checkpoints, collecting, config, files, folders, playing, running
 from tfp_dprl.experiments.training import Training
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import check_count
 
 
 def load_agent(folder: str | os.PathLike[str]) -> Any:

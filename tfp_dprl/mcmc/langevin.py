@@ -1,5 +1,6 @@
 """Underdamped Langevin dynamics, discretised by the symplectic Euler scheme."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
 from tfp_dprl.mcmc import _noise
-from tfp_dprl.mcmc._gradients import target_gradients
+from tfp_dprl.mcmc._gradients import seeded, target_gradients
 
 
 class LangevinResults(NamedTuple):
@@ -24,6 +25,8 @@ class LangevinResults(NamedTuple):
       kinetic_temperature: a scalar for each state part, averaged over chains. Near `temperature`
         in equilibrium; higher when the step or the minibatch noise is too large.
       diverged: whether any chain has diverged at any step so far.
+      target_log_prob: at the state, if the kernel stores it.
+      proposed_state, proposed_results: empty. `ReplicaExchangeMC` needs them to write to.
     """
 
     momentum: Any
@@ -31,6 +34,9 @@ class LangevinResults(NamedTuple):
     step_size: tf.Tensor
     kinetic_temperature: Any
     diverged: tf.Tensor
+    target_log_prob: Any = ()
+    proposed_state: Any = ()
+    proposed_results: Any = ()
 
 
 class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
@@ -65,12 +71,14 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
         max_kinetic_temperature: float = 1e6,
         raise_on_divergence: bool = True,
         name: str | None = None,
+        store_log_prob: bool | None = None,
     ) -> None:
         """Stores the settings. Each number may be a tensor or a variable.
 
         Args:
           target_log_prob_fn: takes the state parts and returns each chain's log density.
-          step_size: h, which is `sqrt(learning_rate / num_data)` in the paper's terms.
+          step_size: h, which is `sqrt(learning_rate / num_data)` in the paper's terms. Like `mass`,
+            it may be a list with one for each state part.
           momentum_decay: b, in [0, 1). 0.9 unless this or `friction` is given.
           friction: `(1 - b) / h`, another way to set the decay.
           temperature: T. Below 1 sharpens the target; 0 is gradient ascent with momentum.
@@ -83,6 +91,8 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
           raise_on_divergence: whether `one_step` raises `tf.errors.InvalidArgumentError`. XLA
             drops assertions, so under it read `results.diverged`.
           name: name scope of the operations.
+          store_log_prob: keep each new state's density in the results, for one more evaluation.
+            By default only as the kernel of a `ReplicaExchangeMC`, which needs it.
         """
         if momentum_decay is not None and friction is not None:
             raise ValueError("Give momentum_decay or friction, not both: each sets the other.")
@@ -94,8 +104,17 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
         _require("cycle_length", cycle_length, "at least 1", lambda x: x >= 1)
         if isinstance(step_size, int | float):
             _require("friction", friction, "at most 1 / step_size", lambda x: x * step_size <= 1)
+        if store_log_prob is None:
+            module = getattr(target_log_prob_fn, "__module__", None)
+            store_log_prob = module == tfp.mcmc.ReplicaExchangeMC.__module__
+        if store_log_prob and stochastic:
+            raise ValueError(
+                "store_log_prob, as for ReplicaExchangeMC's swaps, needs the exact density. "
+                "Give a target over all the data, and leave out stochastic=True."
+            )
         self._parameters: dict[str, Any] = {
-            "target_log_prob_fn": target_log_prob_fn,
+            "target_log_prob_fn": seeded(target_log_prob_fn) if stochastic else target_log_prob_fn,
+            "store_log_prob": store_log_prob,
             "step_size": step_size,
             "momentum_decay": momentum_decay,
             "friction": friction,
@@ -130,11 +149,12 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
         return LangevinResults(
             momentum=tf.nest.pack_sequence_as(init_state, [tf.zeros_like(p) for p in parts]),
             step=tf.constant(0),
-            step_size=tf.reduce_max(_as(self._parameters["step_size"], parts[0].dtype)),
+            step_size=_largest(self._per_part("step_size", init_state, parts)),
             kinetic_temperature=tf.nest.pack_sequence_as(
                 init_state, [tf.zeros([], part.dtype) for part in parts]
             ),
             diverged=tf.constant(False),
+            target_log_prob=self._stored_log_prob(parts),
         )
 
     @tf.autograph.experimental.do_not_convert
@@ -150,18 +170,22 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
             gradients = target_gradients(
                 self.target_log_prob_fn, parts, batch_seed if settings["stochastic"] else None
             )
-            step_size, decay = self._step_size_and_decay(previous.step, dtype)
-            shared = (step_size, decay, _as(settings["temperature"], dtype), previous.step)
+            step_sizes = self._per_part("step_size", current_state, parts)
+            shared = (_as(settings["temperature"], dtype), previous.step)
             next_parts, momenta, kinetic = [], [], []
-            for part, momentum, gradient, mass, noise_seed in zip(
+            for part, momentum, gradient, mass, step_size, noise_seed in zip(
                 parts,
                 tf.nest.flatten(previous.momentum),
                 gradients,
-                self._masses(current_state, parts),
+                self._per_part("mass", current_state, parts),
+                step_sizes,
                 noise_seeds,
                 strict=True,
             ):
-                part, momentum = _advance(part, momentum, gradient, mass, *shared, noise_seed)
+                step_size, decay = self._step_size_and_decay(step_size, previous.step)
+                part, momentum = _advance(
+                    part, momentum, gradient, mass, step_size, decay, *shared, noise_seed
+                )
                 next_parts.append(part)
                 momenta.append(momentum)
                 # The discrete chain's momentum has variance 2 T / (1 + b), not T.
@@ -172,9 +196,10 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
             results = LangevinResults(
                 momentum=tf.nest.pack_sequence_as(current_state, momenta),
                 step=previous.step + 1,
-                step_size=tf.reduce_max(_as(settings["step_size"], dtype)),
+                step_size=_largest(step_sizes),
                 kinetic_temperature=tf.nest.pack_sequence_as(current_state, kinetic),
                 diverged=previous.diverged | ~stable,
+                target_log_prob=self._stored_log_prob(next_parts),
             )
             if settings["raise_on_divergence"]:
                 message = "The Langevin chain diverged. Raise the mass or lower step_size, which is"
@@ -182,9 +207,13 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
                     next_parts = [tf.identity(part) for part in next_parts]
             return tf.nest.pack_sequence_as(current_state, next_parts), results
 
-    def _step_size_and_decay(self, step: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
-        settings = self._parameters
-        step_size = _as(settings["step_size"], dtype)
+    def _stored_log_prob(self, parts: list[tf.Tensor]) -> Any:
+        return self.target_log_prob_fn(*parts) if self._parameters["store_log_prob"] else ()
+
+    def _step_size_and_decay(
+        self, step_size: tf.Tensor, step: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        settings, dtype = self._parameters, step_size.dtype
         if settings["friction"] is not None:
             damping = step_size * _as(settings["friction"], dtype)
         else:
@@ -197,24 +226,29 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
             step_size, damping = factor * step_size, factor * damping
         return step_size, 1 - damping
 
-    def _masses(self, state: Any, parts: list[tf.Tensor]) -> list[tf.Tensor]:
-        mass = self._parameters["mass"]
-        per_part = tf.nest.is_nested(state) and tf.nest.is_nested(mass)
-        masses = tf.nest.flatten(mass) if per_part else [mass] * len(parts)
-        if len(masses) != len(parts):
+    def _per_part(self, name: str, state: Any, parts: list[tf.Tensor]) -> list[tf.Tensor]:
+        given = self._parameters[name]
+        is_per_part = tf.nest.is_nested(state) and tf.nest.is_nested(given)
+        values = tf.nest.flatten(given) if is_per_part else [given] * len(parts)
+        if len(values) != len(parts):
             raise ValueError(
-                f"mass has {len(masses)} parts and the state has {len(parts)}. "
+                f"{name} has {len(values)} parts and the state has {len(parts)}. "
                 "Give one tensor for all parts, or one for each."
             )
-        masses = [_as(mass, part.dtype) for mass, part in zip(masses, parts, strict=True)]
-        for mass, part in zip(masses, parts, strict=True):
+        values = [_as(value, part.dtype) for value, part in zip(values, parts, strict=True)]
+        for value, part in zip(values, parts, strict=True):
             try:
-                tf.broadcast_static_shape(mass.shape, part.shape).merge_with(part.shape)
+                tf.broadcast_static_shape(value.shape, part.shape).merge_with(part.shape)
             except ValueError:
                 raise ValueError(
-                    f"mass has shape {mass.shape}; it must broadcast to the state's {part.shape}."
+                    f"{name} has shape {value.shape}; it must broadcast to the state's "
+                    f"{part.shape}."
                 ) from None
-        return masses
+        return values
+
+
+def _largest(values: list[tf.Tensor]) -> tf.Tensor:
+    return functools.reduce(tf.maximum, map(tf.reduce_max, values))
 
 
 @tf.function(jit_compile=True, autograph=False)

@@ -1,6 +1,5 @@
 """A curve inside nested bands."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,11 +14,6 @@ def check_levels(levels: Any) -> None:
         raise ValueError(
             f"levels must be a list of probabilities between 0 and 1, such as [0.9]; got {levels}."
         )
-
-
-def check_count(name: str, count: Any) -> None:
-    if not isinstance(count, numbers.Integral) or count < 0:
-        raise ValueError(f"{name} must be an integer of at least 0, got {count!r}.")
 
 
 def central_band(curves: np.ndarray, level: float) -> np.ndarray:

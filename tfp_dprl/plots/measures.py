@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from tfp_dprl._checks import check_count
 from tfp_dprl.plots._axes import axes
-from tfp_dprl.plots._bands import central_band, check_count, check_levels, draw_bands
+from tfp_dprl.plots._bands import central_band, check_levels, draw_bands
 
 if TYPE_CHECKING:
     from tfp_dprl.distributions import DiscreteMeasure
@@ -39,7 +40,7 @@ def cdf_bands(
       color: By default, the next of the axes' cycle.
     """
     check_levels(levels)
-    check_count("num_curves", num_curves)
+    check_count("num_curves", num_curves, low=0)
     _check_measure(draws, "draws", "process.sample(200)", rank=1)
     if x is None:
         low, high = float(np.min(draws.quantile(_OUTSIDE))), np.max(draws.quantile(1 - _OUTSIDE))

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from tfp_dprl._checks import check_count
 from tfp_dprl.plots._axes import axes
-from tfp_dprl.plots._bands import central_band, check_count, check_levels, draw_bands
+from tfp_dprl.plots._bands import central_band, check_levels, draw_bands
 
 if TYPE_CHECKING:
     from tfp_dprl.bnn import Fit
@@ -39,7 +40,7 @@ def predictive_bands(
       color: By default, the next of the axes' cycle.
     """
     check_levels(levels)
-    check_count("num_functions", num_functions)
+    check_count("num_functions", num_functions, low=0)
     functions = np.asarray(fit.functions(x))
     if fit.classes is not None or functions.shape[-1] != 1:
         raise ValueError(

@@ -10,7 +10,7 @@ from tf_agents.trajectories import time_step as ts
 from tf_agents.utils import nest_utils
 
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import require
+from tfp_dprl.rl._assertions import require
 from tfp_dprl.rl.actions import DiscreteActions
 from tfp_dprl.rl.values import ValueModel
 

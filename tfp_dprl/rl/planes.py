@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import require
+from tfp_dprl.rl._assertions import require
 from tfp_dprl.rl._loops import when
 from tfp_dprl.rl.images import Image
 from tfp_dprl.rl.resizable import Resizable

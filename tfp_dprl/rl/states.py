@@ -9,9 +9,9 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
+from tfp_dprl._checks import check_number
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import check_number
 from tfp_dprl.rl.store import Rows
 
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
+from tfp_dprl._checks import check_count
 from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._checks import check_count, require
+from tfp_dprl.rl._assertions import require
 from tfp_dprl.rl._loops import when
 from tfp_dprl.rl.observations import Observations
 from tfp_dprl.rl.resizable import Resizable

@@ -1,11 +1,13 @@
 """Tempered Sequential Monte Carlo over TFP's MCMC kernels."""
 
 from tfp_dprl.smc.diagnostics import Info, TemperingError
-from tfp_dprl.smc.driver import sample, temper
+from tfp_dprl.smc.driver import temper
 from tfp_dprl.smc.kernels import hmc, langevin, mala, nuts, random_walk, tuned
 from tfp_dprl.smc.minibatch import Minibatched
 from tfp_dprl.smc.moves import Stage
 from tfp_dprl.smc.paths import Path
+from tfp_dprl.smc.reports import summary, to_arviz
+from tfp_dprl.smc.sampling import sample
 from tfp_dprl.smc.schedules import AdaptiveSchedule, FixedSchedule
 from tfp_dprl.smc.state import State
 
@@ -24,6 +26,8 @@ __all__ = [
     "nuts",
     "random_walk",
     "sample",
+    "summary",
     "temper",
+    "to_arviz",
     "tuned",
 ]

@@ -4,14 +4,23 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-PER_STAGE = ("temperatures", "ess", "conditional_ess", "acceptance", "resampled")
+from tfp_dprl.smc import moves, weights
+
+PER_STAGE = (
+    *("temperatures", "ess", "conditional_ess", "acceptance", "resampled"),
+    *("num_moves", "autocorrelation", "divergences"),
+)
+_MAX_CORRELATION = 0.4
+_MAX_DIVERGENCES, _MAX_CLUSTERING = 0.005, 2.0
+_FEWEST_SURVIVORS = 20
 
 
 class Info(NamedTuple):
     """Diagnostics of one run, all tensors.
 
     In a graph the per-stage vectors have the schedule's `max_stages` entries, padded with zeros;
-    an eager call trims them to `num_stages`.
+    an eager call trims them to `num_stages`. With several runs they have a row for each, and the
+    other fields tell of the worst run.
 
     Attributes:
       num_stages: stages completed.
@@ -26,6 +35,17 @@ class Info(NamedTuple):
       conditional_ess: per stage, the fraction that this reweighting alone kept.
       acceptance: per stage, the mean acceptance probability; 1 for Langevin, 0 without moves.
       resampled: per stage, whether the particles were resampled.
+      num_moves: per stage, the kernel steps made.
+      autocorrelation: per stage, the most that a coordinate still told of its value before the
+        moves. Coordinates that only tell separated modes apart do not count.
+      divergences: per stage, the share of the proposals whose energy blew up.
+      log_evidence_error: the standard error of what the call added to the log evidence. One run
+        estimates it from its weights, which is too little if mixing is poor.
+      r_hat: the largest over the coordinates; 1 for one run.
+      unmixed: doubt: a stage ended with the particles still much where they began.
+      stuck: doubt: in the last stage, some particles' proposals kept diverging.
+      collapsed: doubt: a reweighting left only a few particles.
+      runs_disagree: doubt: the runs ended with different particles or evidences.
     """
 
     num_stages: tf.Tensor
@@ -40,10 +60,29 @@ class Info(NamedTuple):
     conditional_ess: tf.Tensor
     acceptance: tf.Tensor
     resampled: tf.Tensor
+    num_moves: tf.Tensor = None
+    autocorrelation: tf.Tensor = None
+    divergences: tf.Tensor = None
+    log_evidence_error: tf.Tensor = None
+    r_hat: tf.Tensor = None
+    unmixed: tf.Tensor = False
+    stuck: tf.Tensor = False
+    collapsed: tf.Tensor = False
+    runs_disagree: tf.Tensor = False
 
     @property
     def ok(self) -> tf.Tensor:
-        """Whether the state is a sample from the end of the path."""
+        """Whether the run reached the end of the path, with no failure and no doubt."""
+        doubts = [self.unmixed, self.stuck, self.collapsed, self.runs_disagree]
+        return self._finished & ~tf.reduce_any(doubts)
+
+    @property
+    def num_runs(self) -> int:
+        """As given to `sample`."""
+        return self.ess.shape[0] if self.ess.shape.rank == 2 else 1
+
+    @property
+    def _finished(self) -> tf.Tensor:
         return (self.temperature >= 1) & ~self.all_nan & ~self.diverged
 
     @property
@@ -53,12 +92,53 @@ class Info(NamedTuple):
 
     @tf.autograph.experimental.do_not_convert
     def check(self) -> None:
-        """Raises `TemperingError` if the run failed. In a graph it asserts, which XLA ignores."""
-        for failed, message, value in self._failures():
-            if not tf.executing_eagerly():
-                tf.Assert(~failed, [message, value])
-            elif failed:
-                raise TemperingError(f"{message} {float(value):.6g}.", self)
+        """Raises `TemperingError` unless `ok`. In a graph it asserts, which XLA ignores."""
+        doubts = [] if self.r_hat is None else self._doubts()
+        if tf.executing_eagerly():
+            self._raise(self._failures() + doubts)
+            return
+        for found, message, value in self._failures() + doubts:
+            tf.Assert(~found, [message, value])
+
+    def _raise(self, findings: list[tuple[tf.Tensor, str, tf.Tensor]]) -> None:
+        for message in _messages(findings):
+            raise TemperingError(message, self)
+
+    def _warnings(self) -> list[str]:
+        """What an eager call warns of. It raises after a failure."""
+        self._raise(self._failures())
+        lost = [f"{int(self.num_nan)} NaN particles were given zero weight."] * bool(self.num_nan)
+        return lost + _messages(self._doubts())
+
+    def _doubts(self) -> list[tuple[tf.Tensor, str, tf.Tensor]]:
+        reshape = "write a hierarchical model in its non-centred form, as scale * standard normal"
+        return [
+            (
+                self.collapsed,
+                "One step of temperature left only a few particles, so the result rests on those. "
+                "Use more particles, or more stages. The least ESS, as a fraction, was",
+                tf.reduce_min(tf.where(self.ess > 0, self.ess, 1)),
+            ),
+            (
+                self.unmixed,
+                "The moves did not mix the particles, so the result may be wrong. Raise max_moves "
+                f"or num_moves, try smc.nuts(), or {reshape}. The correlation left was",
+                tf.reduce_max(self.autocorrelation),
+            ),
+            (
+                self.stuck,
+                "The moves diverge in one part of the posterior, as in the neck of a funnel, so "
+                f"that part may be too thin. Raise target_ess, or {reshape}. "
+                "The share that diverged was up to",
+                tf.reduce_max(self.divergences),
+            ),
+            (
+                self.runs_disagree,
+                "The runs disagree on the particles or the evidence; they may have found different "
+                "modes. Use more particles, or raise target_ess. R-hat is",
+                self.r_hat,
+            ),
+        ]
 
     def _failures(self) -> list[tuple[tf.Tensor, str, tf.Tensor]]:
         return [
@@ -82,11 +162,16 @@ class Info(NamedTuple):
         ]
 
     def _trimmed(self) -> "Info":
-        return self._replace(**{name: getattr(self, name)[: self.num_stages] for name in PER_STAGE})
+        vectors = {name: getattr(self, name)[..., : self.num_stages] for name in PER_STAGE}
+        return self._replace(**vectors)
+
+
+def _messages(findings: list[tuple[tf.Tensor, str, tf.Tensor]]) -> list[str]:
+    return [f"{message} {float(value):.6g}." for found, message, value in findings if found]
 
 
 class TemperingError(RuntimeError):
-    """A run did not reach the end of its path. `info` says how far it got."""
+    """A run failed, or its result is in doubt. `info` says how far it got."""
 
     def __init__(self, message: str, info: Info | None = None) -> None:
         super().__init__(message)
@@ -109,6 +194,36 @@ def start(max_stages: int, dtype: tf.DType) -> Info:
         conditional_ess=rows,
         acceptance=rows,
         resampled=tf.zeros([max_stages], tf.bool),
+        num_moves=tf.zeros([max_stages], tf.int32),
+        autocorrelation=rows,
+        divergences=rows,
+        log_evidence_error=zero,
+        r_hat=zero + 1,
+        unmixed=no,
+        stuck=no,
+        collapsed=no,
+        runs_disagree=no,
+    )
+
+
+def with_error(info: Info, report: moves.Report, log_weights: tf.Tensor, kept: tf.Tensor) -> Info:
+    """Adds the variance of a stage's mean weight, as for a chain with the moves' correlation."""
+    size = weights.ess(log_weights) * log_weights.shape[0]
+    left = tf.minimum(report.correlation, 0.9)
+    variance = tf.maximum(1 / kept - 1, 0) / size * (1 + left) / (1 - left)
+    return info._replace(log_evidence_error=tf.sqrt(info.log_evidence_error**2 + variance))
+
+
+def with_doubts(
+    info: Info, report: moves.Report, count: int, ess: tf.Tensor, kept: tf.Tensor
+) -> Info:
+    """Judges a stage that kept that share of `count` particles, and left that `ess`."""
+    # Short steps of temperature need less mixing each: count as many as would halve the ESS.
+    steps = 1 / tf.clip_by_value(1 / kept - 1, 1e-6, 1)
+    return info._replace(
+        unmixed=info.unmixed | (report.excess**steps > _MAX_CORRELATION),
+        stuck=(report.divergences > _MAX_DIVERGENCES) & (report.clustering > _MAX_CLUSTERING),
+        collapsed=info.collapsed | (ess < min(_FEWEST_SURVIVORS / count, 0.1)),
     )
 
 

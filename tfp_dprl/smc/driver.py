@@ -9,61 +9,12 @@ from typing import Any, Literal
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_dprl import _seeds
-from tfp_dprl.smc import _checks, diagnostics, kernels, moves, paths, resampling, weights
+from tfp_dprl import _progress, _seeds
+from tfp_dprl._checks import check_count
+from tfp_dprl.smc import diagnostics, kernels, moves, paths, resampling, weights
 from tfp_dprl.smc.diagnostics import Info
-from tfp_dprl.smc.schedules import AdaptiveSchedule, FixedSchedule
+from tfp_dprl.smc.schedules import AdaptiveSchedule, Cautious, FixedSchedule
 from tfp_dprl.smc.state import State, count_particles, finite_particles, float_dtype
-
-MAX_VALUES = 2**28
-
-
-@tf.autograph.experimental.do_not_convert
-def sample(
-    prior: tfp.distributions.Distribution,
-    log_likelihood_fn: paths.LogLikelihood,
-    *,
-    num_particles: int = 1000,
-    jit_compile: bool | Literal["density"] = "density",
-    seed: _seeds.Seed | None = None,
-    **options: Any,
-) -> tuple[State, Info]:
-    """Samples a posterior and estimates its evidence, by tempering from the prior.
-
-    ```python
-    prior = tfp.distributions.Normal(0.0, 1.0)
-    state, info = sample(prior, lambda x: tfp.distributions.Normal(x, 1.0).log_prob(1.0), seed=0)
-    state.expectation(), state.log_evidence  # About 0.5 and -1.52.
-    ```
-
-    Args:
-      prior: a TFP distribution, which may be joint or constrained.
-      log_likelihood_fn: maps particles, shaped like `prior.sample(n)`, to `[n]`; or `Minibatched`.
-      num_particles: at least 2. All particles together may hold up to 2**28 numbers.
-      jit_compile: as for `temper`.
-      seed: an integer or a seed pair.
-      **options: as for `temper`.
-
-    Returns:
-      The weighted posterior sample and the run's diagnostics, as `temper` does.
-    """
-    _checks.require_count("num_particles", num_particles, 2)
-    prior = paths.as_one_event(prior)
-    size = sum(shape.num_elements() or 1 for shape in tf.nest.flatten(prior.event_shape))
-    if num_particles * size > MAX_VALUES:
-        raise ValueError(
-            f"num_particles={num_particles} of {size} numbers each is over the limit of "
-            f"{MAX_VALUES} numbers. Use at most {MAX_VALUES // size} particles."
-        )
-    path = paths.Path.from_prior(prior, log_likelihood_fn)
-    if options.get("make_kernel_fn") is None and paths.default_bijector(prior) is None:
-        raise ValueError(
-            f"The prior {prior.name} has no default bijector; it may be discrete. "
-            "Pass a make_kernel_fn whose proposals stay in its support."
-        )
-    prior_seed, seed = _seeds.split(_seeds.as_pair(seed))
-    state = State.from_particles(prior.sample(num_particles, seed=prior_seed))
-    return temper(state, path, jit_compile=jit_compile, seed=seed, **options)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -78,112 +29,191 @@ def temper(
     resample_threshold: float = 1.0,
     resample_fn: Callable[..., tf.Tensor] | None = None,
     waste_free: bool = False,
-    progress: bool = False,
+    progress: bool | None = None,
     jit_compile: bool | Literal["density"] = False,
     seed: _seeds.Seed | None = None,
+    max_moves: int | None = None,
+    diagnose: bool = True,
 ) -> tuple[State, Info]:
     """Carries a weighted sample from the start of `path` to its end.
 
-    Called eagerly, it traces and runs one graph, and raises if the run fails. Called inside a
-    `tf.function` it joins that graph and cannot raise: a failure clears `info.ok` and makes the
-    log evidence NaN, and `info.check()` turns it into an error.
+    Called eagerly, it traces and runs one graph. It raises if the run fails, and warns if the
+    result is in doubt. Called inside a `tf.function` it joins that graph and cannot raise. Either
+    kind of trouble clears `info.ok`, and `info.check()` turns it into an error.
 
     Args:
       state: a weighted sample from the path's density at temperature 0.
       path: the densities to pass through.
       make_kernel_fn: maps `(target_log_prob_fn, stage)` to a `tfp.mcmc` kernel; see `Stage`.
         By default `hmc()`, or `langevin()` if the path is stochastic.
-      num_moves: kernel steps a stage. By default 4; 9 if `waste_free`; 100 if the path is
-        stochastic.
+      num_moves: kernel steps a stage. By default they go on until the particles have forgotten
+        where they began, and are at least 4, or 100 if the path is stochastic. 9 if `waste_free`.
       num_final_moves: kernel steps at temperature 1, if not `num_moves`.
-      schedule: picks the temperatures. By default `AdaptiveSchedule()`.
+      schedule: picks the temperatures. By default `AdaptiveSchedule()`, with shorter steps after
+        a stage that chose to make many moves.
       resample_threshold: resample when the ESS is below this fraction: 1 always, 0 never.
       resample_fn: one of `tfp.experimental.mcmc.resample_*`. By default systematic.
       waste_free: resample only `particles / (num_moves + 1)` ancestors and keep every state that
         their chains visit (Dau and Chopin, 2022).
-      progress: print a line for each stage to standard error. Not with `jit_compile=True`.
+      progress: True prints a line for each stage to standard error; not with `jit_compile=True`.
+        By default an eager call shows a bar once it has taken a few seconds.
       jit_compile: what XLA compiles: the whole loop (True), nothing (False), or as much as it can
         of the path's functions and their gradients ("density").
       seed: an integer or a seed pair. Inside a `tf.function`, pass a new pair with each call.
+      max_moves: the cap on the default `num_moves`: 200, or 2,000 if the path is stochastic.
+      diagnose: whether poor mixing or too few survivors clear `info.ok`. Without it, a given
+        `num_moves` spares the cost of measuring them.
 
     Returns:
       The state at the end of the path, with the log ratio of the two normalising constants added
-      to its `log_evidence`, and the run's diagnostics.
+      to its `log_evidence`, and the run's diagnostics. After a failure the evidence is NaN.
 
     Raises:
       TemperingError: every particle was NaN, the stages ran out, or a Langevin chain diverged.
     """
     state = _as_state(state)
-    if not isinstance(path, paths.Path):
-        raise TypeError(f"path must be a Path, such as Path.from_prior(...), got {path!r}.")
-    if not isinstance(schedule, AdaptiveSchedule | FixedSchedule | None):
-        raise TypeError(f"schedule must be an AdaptiveSchedule or FixedSchedule, got {schedule!r}.")
-    if isinstance(resample_threshold, str) or not 0 <= resample_threshold <= 1:
-        raise ValueError(
-            f"resample_threshold runs from 0 (never) to 1 (always), got {resample_threshold!r}."
-        )
-    if jit_compile not in (True, False, "density"):
-        raise ValueError(f'jit_compile must be True, False or "density", got {jit_compile!r}.')
-    if jit_compile == "density":
-        path, jit_compile = paths.with_compiled_densities(path), False
-    if progress and jit_compile:
-        raise ValueError("XLA cannot print: drop progress=True or jit_compile=True.")
-    if make_kernel_fn is not None:
-        _check_kernel_fn(make_kernel_fn)
-    if num_moves is None:
-        num_moves = 9 if waste_free else 100 if path.stochastic else 4
-    for name, value in (("num_moves", num_moves), ("num_final_moves", num_final_moves)):
-        if value is not None and not tf.is_tensor(value):
-            _checks.require_count(name, value, 0)
-    num_chains = count_particles(state.particles)
-    if waste_free:
-        num_chains = _waste_free_chains(num_chains, num_moves, num_final_moves, resample_threshold)
-
-    run: Callable[..., tuple[State, Info]] = functools.partial(
-        _run,
-        path=path,
-        schedule=schedule or AdaptiveSchedule(),
-        resample=functools.partial(
-            resampling.resample,
-            count=num_chains,
-            threshold=resample_threshold,
-            resample_fn=resample_fn or tfp.experimental.mcmc.resample_systematic,
-        ),
-        make_kernel_fn=make_kernel_fn or (kernels.langevin() if path.stochastic else kernels.hmc()),
+    encode = decode = paths.unchanged
+    if isinstance(path, paths.Recoded):
+        path, (_, encode, decode) = path.inner, path.recoding
+    job = Job(
+        path,
+        count_particles(state.particles),
+        make_kernel_fn=make_kernel_fn,
         num_moves=num_moves,
         num_final_moves=num_final_moves,
+        schedule=schedule,
+        resample_threshold=resample_threshold,
+        resample_fn=resample_fn,
         waste_free=waste_free,
         progress=progress,
+        jit_compile=jit_compile,
+        max_moves=max_moves,
+        diagnose=diagnose,
     )
-    seed = _seeds.as_pair(seed)
-    if tf.executing_eagerly() or jit_compile:
-        function = tf.function(lambda *args: run(*args), jit_compile=jit_compile, autograph=False)
+
+    def run(state: State, seed: tf.Tensor) -> tuple[State, Info]:
+        state, info = job.carry(state._replace(particles=encode(state.particles)), seed)
+        return state._replace(particles=decode(state.particles)), info
+
+    return job.launch(run, state, _seeds.as_pair(seed))
+
+
+class Job:
+    """`temper`'s options, checked and with their defaults filled in."""
+
+    def __init__(
+        self,
+        path: paths.Path,
+        num_particles: int,
+        *,
+        jit_compile: bool | Literal["density"],
+        make_kernel_fn: moves.KernelFn | None = None,
+        num_moves: int | tf.Tensor | None = None,
+        num_final_moves: int | tf.Tensor | None = None,
+        schedule: AdaptiveSchedule | FixedSchedule | None = None,
+        resample_threshold: float = 1.0,
+        resample_fn: Callable[..., tf.Tensor] | None = None,
+        waste_free: bool = False,
+        progress: bool | None = None,
+        max_moves: int | None = None,
+        diagnose: bool = True,
+    ) -> None:
+        if not isinstance(path, paths.Path):
+            raise TypeError(f"path must be a Path, such as Path.from_prior(...), got {path!r}.")
+        if not isinstance(schedule, AdaptiveSchedule | FixedSchedule | None):
+            raise TypeError(
+                f"schedule must be an AdaptiveSchedule or FixedSchedule, got {schedule!r}."
+            )
+        if isinstance(resample_threshold, str) or not 0 <= resample_threshold <= 1:
+            raise ValueError(
+                f"resample_threshold runs from 0 (never) to 1 (always), got {resample_threshold!r}."
+            )
+        if jit_compile not in (True, False, "density"):
+            raise ValueError(f'jit_compile must be True, False or "density", got {jit_compile!r}.')
+        if jit_compile == "density":
+            path, jit_compile = paths.with_compiled_densities(path), False
+        if progress and jit_compile:
+            raise ValueError("XLA cannot print: drop progress=True or jit_compile=True.")
+        if make_kernel_fn is not None:
+            _check_kernel_fn(make_kernel_fn)
+        for name, value in (("num_moves", num_moves), ("num_final_moves", num_final_moves)):
+            if value is not None and not tf.is_tensor(value):
+                check_count(name, value, low=0)
+        if waste_free:
+            num_moves = 9 if num_moves is None else num_moves
+            num_particles = _waste_free_chains(
+                num_particles, num_moves, num_final_moves, resample_threshold
+            )
+        if num_moves is None:
+            least, most = (100, 2000) if path.stochastic else (4, 200)
+            if max_moves is not None:
+                check_count("max_moves", max_moves)
+                least, most = min(least, max_moves), max_moves
+            self.plan = moves.Plan(least, most, measured=True, keep_all=False)
+        elif max_moves is None:
+            self.plan = moves.Plan(num_moves, num_moves, measured=diagnose, keep_all=waste_free)
+        else:
+            raise ValueError("max_moves caps the default num_moves. Leave it out if that is fixed.")
+
+        if schedule is None:
+            adapts = num_moves is None
+            schedule = Cautious(easy_moves=1.25 * self.plan.least) if adapts else AdaptiveSchedule()
+        self.path, self.schedule = path, schedule
+        self.make_kernel_fn = make_kernel_fn or (
+            kernels.langevin() if path.stochastic else kernels.hmc()
+        )
+        self.resample = functools.partial(
+            resampling.resample,
+            count=num_particles,
+            threshold=resample_threshold,
+            resample_fn=resample_fn or tfp.experimental.mcmc.resample_systematic,
+        )
+        self.num_final_moves, self.diagnose = num_final_moves, diagnose
+        self.progress, self._jit_compile = bool(progress), jit_compile
+        self._wants_bar = progress is None and tf.executing_eagerly() and not jit_compile
+        self._bar: Any = None
+
+    def carry(self, state: State, seed: tf.Tensor) -> tuple[State, Info]:
+        """One run, in the present graph."""
+        return _run(self, state, seed)
+
+    def launch(self, run: Callable[..., tuple[State, Info]], *arguments: Any) -> tuple[State, Info]:
+        """Calls `run` in a graph. An eager call also reports trouble."""
+        if not tf.executing_eagerly() and not self._jit_compile:
+            return run(*arguments)
+        function = tf.function(run, jit_compile=self._jit_compile, autograph=False)
         # Tracing by hand spares callers TensorFlow's warning about frequent retracing.
-        state, info = function.get_concrete_function(state, seed)(state, seed)
-    else:
-        state, info = run(state, seed)
-    if tf.executing_eagerly():
-        info = info._trimmed()
-        info.check()
-        if info.num_nan:
-            message = f"{int(info.num_nan)} NaN particles were given zero weight."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-    return state, info
+        traced = function.get_concrete_function(*arguments)
+        with _progress.late_bar(self._wants_bar, desc="Tempering", unit=" stages") as self._bar:
+            state, info = traced(*arguments)
+        if tf.executing_eagerly():
+            info = info._trimmed()
+            for message in info._warnings():
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return state, info
+
+    def moves_at(self, temperature: tf.Tensor) -> moves.Plan:
+        if self.num_final_moves is None:
+            return self.plan
+        final = tf.cast(self.num_final_moves, tf.int32)
+        least, most = (
+            tf.where(temperature < 1, tf.cast(n, tf.int32), final) for n in self.plan[:2]
+        )
+        return self.plan._replace(least=least, most=most)
+
+    def show(self, temperature: tf.Tensor) -> None:
+        """Counts a stage on the bar."""
+
+        def advance(temperature: float) -> None:
+            self._bar.set_postfix_str(f"temperature {temperature:.2g}", refresh=False)
+            self._bar.update()
+
+        if self._wants_bar:
+            tf.numpy_function(advance, [temperature], [])
 
 
-def _run(
-    state: State,
-    seed: tf.Tensor,
-    *,
-    path: paths.Path,
-    schedule: AdaptiveSchedule | FixedSchedule,
-    resample: Callable[..., tuple[Any, tf.Tensor, tf.Tensor]],
-    make_kernel_fn: moves.KernelFn,
-    num_moves: int | tf.Tensor,
-    num_final_moves: int | tf.Tensor | None,
-    waste_free: bool,
-    progress: bool,
-) -> tuple[State, Info]:
+def _run(job: Job, state: State, seed: tf.Tensor) -> tuple[State, Info]:
+    path, schedule = job.path, job.schedule
     dtype = state.log_weights.dtype
 
     def stage(state: State, info: Info, step_scale: tf.Tensor, seed: tf.Tensor) -> Any:
@@ -196,9 +226,7 @@ def _run(
         # Centring keeps a large common term from swamping the weights in float32.
         peak = tf.reduce_max(tf.where(alive, log_ratio, dtype.min))
         log_ratio = tf.where(alive & ~info.all_nan, log_ratio - peak, tf.zeros_like(peak))
-        temperature, met_target = schedule._next_temperature(
-            info.num_stages, info.temperature, state.log_weights, log_ratio
-        )
+        temperature, met_target = schedule._next_temperature(info, state.log_weights, log_ratio)
         temperature = tf.where(info.all_nan, info.temperature, temperature)
         step = temperature - info.temperature
         log_weights = state.log_weights + step * log_ratio
@@ -206,20 +234,16 @@ def _run(
         log_weights -= log_gain
 
         # Resample.
-        particles, next_log_weights, resampled = resample(
+        particles, next_log_weights, resampled = job.resample(
             state.particles, log_weights, seed=resample_seed
         )
 
         # Move.
         report = moves.Report.blank(step_scale)
-        count = num_moves
-        if num_final_moves is not None:
-            count = tf.where(
-                temperature < 1, tf.cast(num_moves, tf.int32), tf.cast(num_final_moves, tf.int32)
-            )
-        if tf.is_tensor(count) or count:
+        plan = job.moves_at(temperature)
+        if tf.is_tensor(plan.most) or plan.most:
             target = moves.Target(path, state.particles, temperature, batch_seed)
-            kernel = make_kernel_fn(
+            kernel = job.make_kernel_fn(
                 target,
                 moves.Stage(
                     index=info.num_stages,
@@ -233,12 +257,16 @@ def _run(
                 particles,
                 target,
                 kernel,
-                num_moves=count,
-                keep_all=waste_free,
+                plan=plan,
                 report=report,
                 seed=move_seed,
             )
 
+        ess = weights.ess(log_weights)
+        kept = weights.conditional_ess(state.log_weights, step * log_ratio)
+        info = diagnostics.with_error(info, report, state.log_weights, kept)
+        if job.diagnose:
+            info = diagnostics.with_doubts(info, report, log_weights.shape[0], ess, kept)
         info = diagnostics.record(
             info._replace(
                 diverged=report.diverged & ~info.all_nan,
@@ -246,12 +274,16 @@ def _run(
                 met_ess_target=info.met_ess_target & met_target,
             ),
             temperatures=temperature,
-            ess=weights.ess(log_weights),
-            conditional_ess=weights.conditional_ess(state.log_weights, step * log_ratio),
+            ess=ess,
+            conditional_ess=kept,
             acceptance=report.acceptance,
             resampled=resampled,
-            progress=progress,
+            num_moves=report.num_moves,
+            autocorrelation=report.correlation,
+            divergences=report.divergences,
+            progress=job.progress,
         )
+        job.show(temperature)
         log_evidence = state.log_evidence + log_gain + step * peak
         return State(particles, next_log_weights, log_evidence), info, report.step_scale, seed
 
@@ -267,7 +299,7 @@ def _run(
     )
     # A kernel without a Metropolis test may have made a NaN in the last stage.
     state, info = _drop_invalid(state, info, tf.zeros_like(state.log_weights))
-    log_evidence = tf.where(info.ok, state.log_evidence, tf.constant(float("nan"), dtype))
+    log_evidence = tf.where(info._finished, state.log_evidence, tf.constant(float("nan"), dtype))
     return state._replace(log_evidence=log_evidence), info
 
 

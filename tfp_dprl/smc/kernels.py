@@ -8,12 +8,16 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, mcmc
-from tfp_dprl.smc import _checks, moves
+from tfp_dprl._checks import check_count
+from tfp_dprl.smc import moves
 from tfp_dprl.smc.whitening import Whitening
 
 _ADAPTATION_RATE = 1.0
 _LEAPFROG_RANGE = (2, 16)
 _STEP_SCALE_RANGE = (1e-8, 1e3)
+# In a funnel's neck only far shorter steps are accepted. Once a stage has made so many moves, this
+# share of the particles tries a step that is shorter by up to this factor.
+_PLAIN_MOVES, _SHORT_SHARE, _SHORTEST = 3, 0.4, 0.05
 
 
 def hmc(*, num_leapfrog_steps: int | None = None) -> moves.KernelFn:
@@ -23,12 +27,12 @@ def hmc(*, num_leapfrog_steps: int | None = None) -> moves.KernelFn:
     its start, within 2 to 16 leapfrog steps. So a hard target gets more steps than an easy one.
     """
     if num_leapfrog_steps is not None:
-        _checks.require_count("num_leapfrog_steps", num_leapfrog_steps, 1)
+        check_count("num_leapfrog_steps", num_leapfrog_steps)
 
     def build(fn: Callable[..., tf.Tensor], step_size: tf.Tensor) -> tfp.mcmc.TransitionKernel:
         steps = num_leapfrog_steps
         if steps is None:
-            wanted = tf.round(0.5 * math.pi / tf.reduce_mean(step_size))
+            wanted = tf.round(0.75 * math.pi / tf.reduce_max(step_size))
             steps = tf.cast(tf.clip_by_value(wanted, *_LEAPFROG_RANGE), tf.int32)
         return tfp.mcmc.HamiltonianMonteCarlo(fn, step_size, steps)
 
@@ -37,7 +41,7 @@ def hmc(*, num_leapfrog_steps: int | None = None) -> moves.KernelFn:
 
 def nuts(*, max_tree_depth: int = 6) -> moves.KernelFn:
     """The No-U-Turn sampler. Every particle waits for the longest trajectory."""
-    _checks.require_count("max_tree_depth", max_tree_depth, 1, 15)
+    check_count("max_tree_depth", max_tree_depth, high=15)
     return tuned(lambda fn, step: tfp.mcmc.NoUTurnSampler(fn, step, max_tree_depth=max_tree_depth))
 
 
@@ -100,6 +104,7 @@ def tuned(
 class _WhitenedResults(NamedTuple):
     white: tf.Tensor
     step_scale: tf.Tensor
+    num_moves: tf.Tensor
     inner_results: Any
 
 
@@ -128,28 +133,34 @@ class _WhitenedKernel(tfp.mcmc.TransitionKernel):
     def bootstrap_results(self, init_state: Any) -> _WhitenedResults:
         white = self._whitening.whiten(init_state)
         kernel = self._build(self._step_scale * tf.ones_like(white[:, :1]))
-        return _WhitenedResults(white, self._step_scale, kernel.bootstrap_results(white))
+        results = kernel.bootstrap_results(white)
+        return _WhitenedResults(white, self._step_scale, tf.constant(0), results)
 
     def one_step(
         self, current_state: Any, previous_kernel_results: _WhitenedResults, seed: Any = None
     ) -> tuple[Any, _WhitenedResults]:
-        white, scale, results = previous_kernel_results
+        white, scale, count, results = previous_kernel_results
         if self._target_acceptance is None:
             white, results = self.inner_kernel.one_step(white, results, seed=seed)
         else:
             jitter_seed, seed = _seeds.split(seed)
-            jitter = tf.random.stateless_uniform(
-                [white.shape[0], 1], jitter_seed, 0.5, 1.5, white.dtype, alg="philox"
+            shape = [2, white.shape[0], 1]
+            spread, chance = tf.unstack(
+                tf.random.stateless_uniform(shape, jitter_seed, dtype=white.dtype, alg="philox")
             )
+            is_short = (chance < _SHORT_SHARE) & (count >= _PLAIN_MOVES)
+            jitter = tf.where(is_short, 0.5 * _SHORTEST**spread, 0.5 + spread)
             # HMC keeps its acceptance rate in any dimension if the step shrinks at this rate.
             step_size = scale * self._whitening.size**-0.25 * jitter
             kernel = self._build(step_size)
             if not _results_outlive_step_size(kernel):
                 results = kernel.bootstrap_results(white)
             white, results = kernel.one_step(white, results, seed=seed)
-            error = moves.acceptance_rate(results, scale.dtype) - self._target_acceptance
+            usual = tf.cast(~is_short[:, 0], scale.dtype)
+            errors = usual * (moves.acceptances(results, scale.dtype) - self._target_acceptance)
+            error = tf.math.divide_no_nan(tf.reduce_sum(errors), tf.reduce_sum(usual))
             scale = tf.clip_by_value(scale * tf.exp(_ADAPTATION_RATE * error), *_STEP_SCALE_RANGE)
-        return self._whitening.restore(white), _WhitenedResults(white, scale, results)
+        return self._whitening.restore(white), _WhitenedResults(white, scale, count + 1, results)
 
 
 def _results_outlive_step_size(kernel: tfp.mcmc.TransitionKernel) -> bool:

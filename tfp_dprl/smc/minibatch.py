@@ -1,11 +1,12 @@
 """A log-likelihood over many rows, estimated from a few."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tfp_dprl.smc import _checks
+from tfp_dprl._checks import check_count
 
 _MIN_CHUNK_ROWS = 1024
 
@@ -34,7 +35,7 @@ class Minibatched:
           exact_weights: reweight with all rows, once a stage. The estimate of the log-likelihood
             is unbiased but its exponential is not, so False biases weights and evidence.
         """
-        _checks.require_count("batch_size", batch_size, 1)
+        check_count("batch_size", batch_size)
         self._data = tf.nest.map_structure(tf.convert_to_tensor, data)
         shapes = [column.shape for column in tf.nest.flatten(self._data)]
         sizes = {shape[0] if shape.rank else 0 for shape in shapes} - {None}
@@ -72,6 +73,11 @@ class Minibatched:
             (tf.constant(size), chunk_total(tf.constant(0))),
             parallel_iterations=1,
         )[1]
+
+    def _through(self, decode: Callable[[Any], Any]) -> "Minibatched":
+        other = copy.copy(self)
+        other._log_likelihood_fn = lambda codes, rows: self._log_likelihood_fn(decode(codes), rows)
+        return other
 
     def _terms(self, particles: Any, rows: tf.Tensor) -> tf.Tensor:
         batch = tf.nest.map_structure(lambda column: tf.gather(column, rows), self._data)

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, mcmc
-from tfp_dprl.smc import weights
+from tfp_dprl.smc import mixing, weights
 from tfp_dprl.smc.paths import Path
 
 
@@ -41,18 +41,46 @@ class Stage:
 KernelFn: TypeAlias = Callable[[Callable[..., tf.Tensor], Stage], tfp.mcmc.TransitionKernel]
 
 
+class Plan(NamedTuple):
+    """How many moves a stage makes.
+
+    Attributes:
+      least, most: Between these, moves go on until the particles have forgotten their start.
+      measured: Whether to measure that. If not, `least` and `most` must be equal.
+      keep_all: Every state visited becomes a particle.
+    """
+
+    least: Any
+    most: Any
+    measured: bool
+    keep_all: bool
+
+
 class Report(NamedTuple):
-    """How a stage's moves went. `step_size` is that of a Langevin kernel, and otherwise 0."""
+    """How a stage's moves went.
+
+    Attributes:
+      step_size: That of a Langevin kernel, and otherwise 0.
+      correlation: With the start. It is 0 if it was not measured.
+      excess: The part of that which the error of measuring it does not explain.
+      divergences: The share of the proposals whose energy blew up.
+      clustering: How much they fell on the same particles: at most about 1 if by chance.
+    """
 
     acceptance: tf.Tensor
     diverged: tf.Tensor
     step_size: tf.Tensor
     step_scale: tf.Tensor
+    num_moves: tf.Tensor
+    correlation: tf.Tensor
+    excess: tf.Tensor
+    divergences: tf.Tensor
+    clustering: tf.Tensor
 
     @classmethod
     def blank(cls, step_scale: tf.Tensor) -> "Report":
         zero = tf.zeros_like(step_scale)
-        return cls(zero, tf.constant(False), zero, step_scale)
+        return cls(zero, tf.constant(False), zero, step_scale, tf.constant(0), *[zero] * 4)
 
 
 class Target:
@@ -112,12 +140,11 @@ def move(
     target: Target,
     kernel: tfp.mcmc.TransitionKernel,
     *,
-    num_moves: Any,
-    keep_all: bool,
+    plan: Plan,
     report: Report,
     seed: tf.Tensor,
 ) -> tuple[Any, Report]:
-    """Applies `kernel` `num_moves` times. With `keep_all`, every state visited is a particle."""
+    """Applies `kernel` as often as `plan` says."""
     if not isinstance(kernel, tfp.mcmc.TransitionKernel):
         raise TypeError(f"make_kernel_fn must return a tfp.mcmc.TransitionKernel, got {kernel!r}.")
     if isinstance(kernel, mcmc.SymplecticEulerLangevin):
@@ -125,56 +152,80 @@ def move(
         kernel = kernel.copy(stochastic=False, raise_on_divergence=False)
     # Other kernels cache a density and a gradient, which a new minibatch makes stale.
     restart = target.stochastic and not _is_langevin(kernel)
-    start = target.to_chain(particles)
+    start, dtype = target.to_chain(particles), report.acceptance.dtype
+    first = () if restart else kernel.bootstrap_results(start)
 
-    def step(
-        index: tf.Tensor, chain: Any, results: Any, report: Report, seed: tf.Tensor, kept: Any
-    ) -> Any:
+    def log_prob(results: Any) -> tf.Tensor | None:
+        found = _find(_find(results, "accepted_results", results), "target_log_prob", None)
+        return found if tf.is_tensor(found) else None
+
+    gauge = mixing.Gauge(start, log_prob(first), dtype) if plan.measured else None
+
+    def step(index: tf.Tensor, chain: Any, results: Any, report: Report, *others: Any) -> Any:
+        memory, seed, kept = others
         seed, step_seed, batch_seed = _seeds.split(seed, 3)
         outer_seed, target.seed = target.seed, batch_seed
         chain, stepped = kernel.one_step(
             chain, kernel.bootstrap_results(chain) if restart else results, seed=step_seed
         )
-        target.seed = outer_seed
+        target.seed, results = outer_seed, () if restart else stepped
         chain = tf.nest.map_structure(lambda x, like: tf.ensure_shape(x, like.shape), chain, start)
-        if keep_all:
+        if plan.keep_all:
             kept = tf.nest.map_structure(lambda array, x: array.write(index + 1, x), kept, chain)
-        return index + 1, chain, () if restart else stepped, _record(report, stepped), seed, kept
+        if gauge:
+            gain = _find(stepped, "log_accept_ratio", None)
+            memory = gauge.update(memory, index + 1, chain, log_prob(results), gain)
+        return index + 1, chain, results, _record(report, stepped), memory, seed, kept
+
+    def goes_on(index: tf.Tensor, _: Any, __: Any, report: Report, memory: Any, *___: Any) -> Any:
+        least, most = (tf.cast(count, tf.int32) for count in plan[:2])
+        is_wanted = index < least
+        if gauge:
+            is_wanted |= (memory.correlation > gauge.tolerance) & (index < most)
+        return is_wanted & ~report.diverged
 
     def history(part: tf.Tensor) -> tf.TensorArray:
-        return tf.TensorArray(part.dtype, num_moves + 1, element_shape=part.shape).write(0, part)
+        return tf.TensorArray(part.dtype, plan.most + 1, element_shape=part.shape).write(0, part)
 
     def chain_by_chain(array: tf.TensorArray, like: tf.Tensor) -> tf.Tensor:
         visits = tf.transpose(array.stack(), [1, 0, *range(2, like.shape.rank + 1)])
-        return tf.reshape(visits, [like.shape[0] * (num_moves + 1), *like.shape[1:]])
+        return tf.reshape(visits, [like.shape[0] * (plan.most + 1), *like.shape[1:]])
 
-    limit = tf.cast(num_moves, tf.int32)
-    count, chain, _, report, _, kept = tf.while_loop(
-        lambda index, _, __, report, *___: (index < limit) & ~report.diverged,
+    count, chain, _, report, memory, _, kept = tf.while_loop(
+        goes_on,
         step,
         (
             tf.constant(0),
             start,
-            () if restart else kernel.bootstrap_results(start),
+            first,
             report,
+            gauge.start() if gauge else (),
             seed,
-            tf.nest.map_structure(history, start) if keep_all else (),
+            tf.nest.map_structure(history, start) if plan.keep_all else (),
         ),
         parallel_iterations=1,
     )
-    if keep_all:
+    if plan.keep_all:
         chain = tf.nest.map_structure(chain_by_chain, kept, start)
-    acceptance = tf.math.divide_no_nan(report.acceptance, tf.cast(count, report.acceptance.dtype))
-    return target.from_chain(chain), report._replace(acceptance=acceptance)
+    if gauge:
+        mean, variance = tf.nn.moments(memory.divergences, 0)
+        report = report._replace(
+            correlation=memory.correlation,
+            excess=tf.maximum(memory.correlation - gauge.error, 0),
+            divergences=tf.math.divide_no_nan(mean, tf.cast(count, dtype)),
+            clustering=tf.math.divide_no_nan(variance, mean),
+        )
+    acceptance = tf.math.divide_no_nan(report.acceptance, tf.cast(count, dtype))
+    return target.from_chain(chain), report._replace(acceptance=acceptance, num_moves=count)
 
 
-def acceptance_rate(results: Any, dtype: tf.DType) -> tf.Tensor:
-    """The mean acceptance probability in a kernel's results; 1 if it never rejects."""
+def acceptances(results: Any, dtype: tf.DType) -> tf.Tensor:
+    """Each particle's acceptance probability in a kernel's results; 1 if it never rejects."""
     log_ratio = _find(results, "log_accept_ratio", None)
     if log_ratio is None:
         return tf.ones([], dtype)
     chance = tf.exp(tf.minimum(tf.cast(log_ratio, dtype), 0))
-    return tf.reduce_mean(tf.where(tf.math.is_nan(log_ratio), tf.zeros_like(chance), chance))
+    return tf.where(tf.math.is_nan(log_ratio), tf.zeros_like(chance), chance)
 
 
 def _record(report: Report, results: Any) -> Report:
@@ -184,7 +235,7 @@ def _record(report: Report, results: Any) -> Report:
         step_size = tf.cast(_find(results, "step_size", 0), dtype)
         report = report._replace(diverged=diverged, step_size=step_size)
     return report._replace(
-        acceptance=report.acceptance + acceptance_rate(results, dtype),
+        acceptance=report.acceptance + tf.reduce_mean(acceptances(results, dtype)),
         step_scale=tf.cast(_find(results, "step_scale", report.step_scale), dtype),
     )
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_dprl.smc import _checks
+from tfp_dprl.smc import simplex
 from tfp_dprl.smc.minibatch import Minibatched
 
 LogLikelihood: TypeAlias = Callable[[Any], tf.Tensor] | Minibatched
@@ -44,14 +44,14 @@ class Path:
         """The unnormalised log density at `temperature`."""
         if self.tempered_fn is not None:
             log_prob = self.tempered_fn(particles, temperature, seed)
-            return _checks.per_particle("tempered_fn", log_prob, particles)
+            return _per_particle("tempered_fn", log_prob, particles)
         assert self.log_base_fn is not None
-        log_base = _checks.per_particle("log_base_fn", self.log_base_fn(particles, seed), particles)
+        log_base = _per_particle("log_base_fn", self.log_base_fn(particles, seed), particles)
         return log_base + temperature * self.log_ratio(particles, seed)
 
     def log_ratio(self, particles: Any, seed: tf.Tensor) -> tf.Tensor:
         """`log_ratio_fn`, with its shape checked."""
-        return _checks.per_particle("log_ratio_fn", self.log_ratio_fn(particles, seed), particles)
+        return _per_particle("log_ratio_fn", self.log_ratio_fn(particles, seed), particles)
 
     @classmethod
     def from_prior(
@@ -70,15 +70,24 @@ class Path:
           seen: a log-likelihood that the particles already reflect and that stays: earlier data.
           replaces: one that they already reflect and that goes: an earlier model of the same data.
         """
-        prior = as_one_event(prior)
-        terms = (log_likelihood_fn, seen, replaces)
+        prior, terms = as_one_event(prior), (log_likelihood_fn, seen, replaces)
+        path = cls._plain(prior, *terms)
+        recoding = simplex.recode(prior) if path.bijector is not None else None
+        if recoding is None:
+            return path
+        inner = cls._plain(recoding.prior, *(t and through(t, recoding.decode) for t in terms))
+        return Recoded(**vars(path), inner=inner, recoding=recoding)
+
+    @classmethod
+    def _plain(cls, prior: tfp.distributions.Distribution, *terms: Any) -> "Path":
+        log_likelihood_fn, seen, replaces = terms
 
         def log_ratio(particles: Any, seed: tf.Tensor, weighting: bool = True) -> tf.Tensor:
             new = _evaluate("log_likelihood_fn", log_likelihood_fn, particles, seed, weighting)
             return new - _evaluate("replaces", replaces, particles, seed, weighting)
 
         def tempered(particles: Any, temperature: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            log_prob = _checks.per_particle("prior.log_prob", prior.log_prob(particles), particles)
+            log_prob = _per_particle("prior.log_prob", prior.log_prob(particles), particles)
             new = _evaluate("log_likelihood_fn", log_likelihood_fn, particles, seed)
             log_prob += tf.cast(temperature, log_prob.dtype) * tf.cast(new, log_prob.dtype)
             if seen is not None:
@@ -97,16 +106,47 @@ class Path:
         )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recoded(Path):
+    """A path that `temper` follows as `inner`, in other coordinates."""
+
+    inner: Path
+    recoding: simplex.Recoding
+
+
+def through(term: LogLikelihood, decode: Callable[[Any], Any]) -> LogLikelihood:
+    """The log-likelihood of `decode(particles)`."""
+    if isinstance(term, Minibatched):
+        return term._through(decode)
+    return lambda particles: term(decode(particles))
+
+
+def unchanged(particles: Any) -> Any:
+    return particles
+
+
 def _evaluate(
     name: str, term: LogLikelihood | None, particles: Any, seed: tf.Tensor, weighting: bool = False
 ) -> tf.Tensor | float:
     if term is None:
         return 0.0
     if not isinstance(term, Minibatched):
-        return _checks.per_particle(name, term(particles), particles)
+        return _per_particle(name, term(particles), particles)
     if weighting and term.exact_weights:
         return term.exact(particles)
     return term.estimate(particles, seed)
+
+
+def _per_particle(name: str, values: Any, particles: Any) -> tf.Tensor:
+    """Returns `values` as a `[particles]` tensor, or says which function got the shape wrong."""
+    values = tf.convert_to_tensor(values)
+    count = tf.nest.flatten(particles)[0].shape[0]
+    if not values.shape.is_compatible_with([count]):
+        raise ValueError(
+            f"{name} must return one value for each particle, shape [{count}], got "
+            f"{values.shape}. Particles lie along the first axis: sum over all the others."
+        )
+    return tf.ensure_shape(values, [count])
 
 
 def as_one_event(prior: tfp.distributions.Distribution) -> tfp.distributions.Distribution:

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfp_dprl.smc import _checks, weights
+from tfp_dprl._checks import check_count
+from tfp_dprl.smc import weights
+from tfp_dprl.smc.diagnostics import Info
 
 MAX_STAGES = 100_000
 _SMALLEST_STEP = 1e-30
 _GRID_POINTS = 16
 _GRID_ROUNDS = 4
+_LEAST_EASE = 0.2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,17 +36,18 @@ class AdaptiveSchedule:
     def __post_init__(self) -> None:
         if not 0 < self.target_ess < 1:
             raise ValueError(f"target_ess is a fraction in (0, 1), got {self.target_ess}.")
-        _checks.require_count("max_stages", self.max_stages, 1, MAX_STAGES)
+        check_count("max_stages", self.max_stages, high=MAX_STAGES)
 
     def _next_temperature(
-        self, index: tf.Tensor, temperature: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
+        self, info: Info, log_weights: tf.Tensor, log_ratio: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The temperature of stage `index`, and whether it meets the ESS target."""
+        """The temperature of the next stage, and whether it meets the ESS target."""
+        index, temperature, target = info.num_stages, info.temperature, self._target(info)
         remaining = 1 - temperature
         step = tf.cond(
-            weights.conditional_ess(log_weights, remaining * log_ratio) >= self.target_ess,
+            weights.conditional_ess(log_weights, remaining * log_ratio) >= target,
             lambda: remaining,
-            lambda: self._search(remaining, log_weights, log_ratio),
+            lambda: self._search(remaining, target, log_weights, log_ratio),
         )
         met_target = tf.constant(True)
         if self.always_finish:
@@ -52,8 +56,11 @@ class AdaptiveSchedule:
         finished = step >= remaining
         return tf.where(finished, tf.ones_like(step), temperature + step), met_target
 
+    def _target(self, info: Info) -> float | tf.Tensor:
+        return self.target_ess
+
     def _search(
-        self, remaining: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
+        self, remaining: tf.Tensor, target: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
     ) -> tf.Tensor:
         """Finds the step to 0.1%, by refining a grid over its logarithm.
 
@@ -66,7 +73,7 @@ class AdaptiveSchedule:
             width /= _GRID_POINTS
             steps = remaining * tf.exp(low + width * offsets)
             kept = weights.conditional_ess(log_weights, steps[:, None] * log_ratio)
-            return low + width * tf.reduce_sum(tf.cast(kept >= self.target_ess, low.dtype)), width
+            return low + width * tf.reduce_sum(tf.cast(kept >= target, low.dtype)), width
 
         span = -math.log(_SMALLEST_STEP)
         low, _ = tf.while_loop(
@@ -75,6 +82,23 @@ class AdaptiveSchedule:
             (tf.constant(-span, remaining.dtype), tf.constant(span, remaining.dtype)),
         )
         return remaining * tf.exp(low)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cautious(AdaptiveSchedule):
+    """Gives up less ESS after a stage that needed more than `easy_moves`.
+
+    A density that is slow to mix is far from normal. The next one's mass may then lie in its thin
+    tails, where a long step finds too few particles, and the evidence comes out low.
+    """
+
+    easy_moves: float
+
+    def _target(self, info: Info) -> tf.Tensor:
+        last = tf.gather(info.num_moves, tf.maximum(info.num_stages - 1, 0))
+        ease = self.easy_moves / tf.cast(last, info.temperature.dtype)
+        ease = tf.where(info.num_stages < self.max_stages // 2, ease, 1)  # Or it might not finish.
+        return 1 - (1 - self.target_ess) * tf.clip_by_value(ease, _LEAST_EASE, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +116,7 @@ class FixedSchedule:
             raise ValueError(
                 f"temperatures must rise strictly from 0 and end at 1, got {self.temperatures}."
             )
-        _checks.require_count("The number of temperatures", values.size, 1, MAX_STAGES)
+        check_count("The number of temperatures", values.size, high=MAX_STAGES)
         object.__setattr__(self, "temperatures", tuple(values.tolist()))
 
     @property
@@ -101,8 +125,8 @@ class FixedSchedule:
         return len(self.temperatures)
 
     def _next_temperature(
-        self, index: tf.Tensor, temperature: tf.Tensor, log_weights: tf.Tensor, log_ratio: tf.Tensor
+        self, info: Info, log_weights: tf.Tensor, log_ratio: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The temperature of stage `index`. There is no ESS target to miss."""
-        temperatures = tf.constant(self.temperatures, temperature.dtype)
-        return tf.gather(temperatures, index), tf.constant(True)
+        """The temperature of the next stage. There is no ESS target to miss."""
+        temperatures = tf.constant(self.temperatures, info.temperature.dtype)
+        return tf.gather(temperatures, info.num_stages), tf.constant(True)

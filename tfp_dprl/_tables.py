@@ -98,3 +98,28 @@ def holds_labels(table: Any) -> bool:
                 'pandas.to_numeric, or pass task="classification" if these are labels.'
             )
     return kind in ("string", "bytes", "boolean")
+
+
+def select(table: Any, columns: list[str] | None) -> Any:
+    """A DataFrame's `columns`, by name and in that order. Anything else is left as it is."""
+    names = column_names(table)
+    if not names or not columns or names == columns:
+        return table
+    if unmatched := [name for name in columns if names.count(name) != 1]:
+        raise ValueError(f"x must have each fitted column once, but lacks {unmatched}.")
+    return table.iloc[:, [names.index(name) for name in columns]]
+
+
+def as_weights(sample_weight: Any, num_rows: int) -> np.ndarray:
+    """`[rows]`, not negative and not all 0. None is 1 for each."""
+    if sample_weight is None:
+        return np.ones(num_rows)
+    weights = as_numbers(sample_weight, "sample_weight")
+    if weights.shape != (num_rows, 1):
+        raise ValueError(
+            f"sample_weight must have one number for each of the {num_rows:,} rows, got shape "
+            f"{list(np.shape(sample_weight))}."
+        )
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must have no negative weight, and not all may be zero.")
+    return weights[:, 0]

@@ -1,0 +1,121 @@
+"""What users pass to `mixtures.fit`, and what they ask of the result."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow_probability as tfp
+from scipy import integrate, stats
+from sklearn.metrics import adjusted_rand_score
+
+from tfp_dprl import bnn, distributions, mixtures, plots
+
+pytestmark = pytest.mark.filterwarnings("ignore:The chains disagree")
+
+RNG = np.random.default_rng(0)
+TRUTH = np.repeat([1, 0, 2], [60, 120, 30])
+X = np.array([[0, 0], [9, 0], [0, 9]])[TRUTH] + RNG.normal(size=(210, 2))
+TABLE = pd.DataFrame({"time": 1.7e9 + 60 * X[:, 0], "$mass$": X[:, 1] / 1e6})
+QUICK = {"num_chains": 2, "num_warmup": 40, "num_draws": 40, "seed": 0}
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return mixtures.fit(TABLE, num_warmup=100, seed=0)
+
+
+def test_it_finds_the_clusters_in_any_units(fit):
+    fit.check()
+    np.testing.assert_array_equal(fit.labels, TRUTH)
+    np.testing.assert_array_equal(fit.classify(TABLE.assign(z="a").iloc[:, ::-1]), TRUTH)
+    assert abs(fit.similarity([0, 1, 60, 209]) - (np.c_[[1, 1, 0, 2]] == [1, 1, 0, 2])).max() < 0.2
+    truth = stats.norm.logpdf(X - np.array([[0, 0], [9, 0], [0, 9]])[TRUTH]).sum(1)
+    truth += np.log(np.bincount(TRUTH)[TRUTH] / 210) - np.log(60 / 1e6)
+    assert np.mean(fit.predictive().log_prob(TABLE)) == pytest.approx(truth.mean(), abs=0.08)
+
+
+def test_save_and_load(fit, tmp_path):
+    fit.save(tmp_path / "fit")
+    loaded = mixtures.load(tmp_path / "fit")
+    assert repr(loaded) == repr(fit) and loaded.r_hat == fit.r_hat
+    np.testing.assert_array_equal(loaded.classify(TABLE.iloc[:, ::-1]), fit.labels)
+    np.testing.assert_array_equal(*(f.predictive().log_prob(TABLE[:5]) for f in (fit, loaded)))
+    with pytest.raises(ValueError, match=r"not a file written by Fit\.save"):
+        bnn.load(tmp_path / "fit")
+
+
+def test_the_plot_shows_the_rows_by_cluster(fit):
+    ax = plots.clusters(fit, ["$mass$", 0])
+    np.testing.assert_array_equal(ax.collections[0].get_offsets(), TABLE.iloc[:, ::-1])
+    assert len(np.unique(ax.collections[0].get_facecolors(), axis=0)) == 3
+    assert not ax.xaxis.label.get_parse_math()
+    with pytest.raises(ValueError, match="one or two of"):
+        plots.clusters(fit, ["speed"])
+
+
+def test_one_column_has_a_scalar_density():
+    fit = mixtures.fit(distributions.galaxy_velocities(), **QUICK)
+    grid = np.linspace(-2e4, 6e4, 2000)
+    assert integrate.trapezoid(fit.predictive().prob(grid), grid) == pytest.approx(1, abs=0.01)
+    assert float(fit.predictive().cdf(15_000.0)) == pytest.approx(7 / 82, abs=0.02)
+    assert plots.clusters(fit).lines[0].get_ydata().max() > 1e-4
+
+
+def test_a_weight_is_a_number_of_copies():
+    counts = RNG.integers(0, 3, len(X))
+    weighted = mixtures.fit(X, sample_weight=counts, **QUICK)
+    copied = mixtures.fit(np.repeat(X, counts, 0), **QUICK)
+    np.testing.assert_array_equal(weighted.concentration, copied.concentration)
+    assert adjusted_rand_score(TRUTH, weighted.labels) > 0.95  # Rows of weight 0 too.
+
+
+def test_a_histogram_gives_the_density_behind_it():
+    grid = np.arange(-4, 13, 0.5)
+    truth = 0.7 * stats.norm.pdf(grid) + 0.3 * stats.norm.pdf(grid - 8)
+    fit = mixtures.fit(grid, sample_weight=500 * truth, **QUICK)
+    np.testing.assert_allclose(fit.predictive().prob(grid), truth, atol=0.02)
+
+
+def test_dependent_columns_rounding_and_an_outlier():
+    x = np.c_[X.round(), X.round().sum(1)]
+    x[0] = 9999
+    assert adjusted_rand_score(TRUTH, mixtures.fit(x, **QUICK).labels) > 0.9
+
+
+def test_chains_that_disagree_say_so():
+    with pytest.warns(RuntimeWarning, match="chains disagree"):
+        fit = mixtures.fit(X, num_warmup=0, num_draws=6, seed=0)
+    assert not fit.converged
+    with pytest.raises(mixtures.ConvergenceError, match="Raise num_warmup"):
+        fit.check()
+
+
+def base(**changes):
+    fields = {"mean": 0, "mean_precision": 1, "scale": 1, "df": 3}
+    return mixtures.NormalInverseWishart(**fields | changes)
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "message"),
+    [
+        (TABLE.assign(city="Oslo"), {}, "text .* column 'city'"),
+        (TABLE.assign(dose=np.nan), {}, "missing values in column 'dose'"),
+        (TABLE.assign(year=0.1 * X[:, 0] / X[:, 0]), {}, r"constant column .* \['year'\]"),
+        (np.r_[X, [[0, 1e30]]], {}, "1e\\+30 in column 1"),
+        (X[:1], {}, "at least 2 rows"),
+        (X[..., None], {}, r"\[rows, columns\]"),
+        (np.zeros([2, 20_000]), {}, "the limit is"),
+        (X, {"sample_weight": np.full(210, 1e12)}, "scale sample_weight down"),
+        (X, {"sample_weight": np.full(210, 1 / 210)}, "do not normalise"),
+        (X, {"sample_weight": -np.ones(210)}, "negative"),
+        (X, {"sample_weight": [1, 2]}, "each of the 210 rows"),
+        (X, {"concentration": 0}, "concentration must be"),
+        (X, {"concentration": tfp.distributions.Normal(0.0, 1.0)}, "tfd.Gamma"),
+        (X, {"base": base(df=1)}, "df must be"),
+        (X, {"base": base(scale=[[1, 2], [2, 1]])}, "positive definite"),
+        (X, {"base": base(mean=[1, 2, 3])}, "mean must be"),
+        (X, {"num_draws": 1}, "num_draws must be"),
+    ],
+)
+def test_bad_input_is_named(x, options, message):
+    with pytest.raises(ValueError, match=message):
+        mixtures.fit(x, **options)
