@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 
 
 def column_names(table: Any) -> list[str] | None:
@@ -54,7 +54,7 @@ def as_numbers(table: Any, name: str) -> np.ndarray:
             "Convert the column to numbers (pandas.get_dummies does so for categories) or drop it",
         )
     values = array.astype(np.float64)
-    refuse(abs(values) > _LARGEST, "values that are infinite in float32", "Drop or rescale them")
+    refuse(abs(values) > LARGEST, "values that are infinite in float32", "Drop or rescale them")
     return values
 
 
@@ -88,16 +88,31 @@ def holds_labels(table: Any) -> bool:
     values = as_array(table, "y").ravel()
     kind = pd.api.types.infer_dtype(values, skipna=True)
     if kind == "string":
-        # A numeric column with one "?" in it is read from a CSV file as all text.
         distinct = pd.Series(values).drop_duplicates()
-        numeric = pd.to_numeric(distinct, errors="coerce").notna()
-        if numeric.sum() > 10 and numeric.mean() > 0.5:
-            example = distinct[~numeric].iloc[0] if not numeric.all() else distinct.iloc[0]
-            raise ValueError(
-                f"y is text, such as {example!r}, but mostly reads as numbers. Convert it with "
-                'pandas.to_numeric, or pass task="classification" if these are labels.'
-            )
+        refuse_numbers_in_text(distinct, "y", 'pass task="classification" if these are labels')
     return kind in ("string", "bytes", "boolean")
+
+
+def refuse_numbers_in_text(distinct: pd.Series, name: str, otherwise: str) -> None:
+    """A numeric column with one "?" in it, or with commas, is read from a CSV file as all text."""
+    bare = distinct.astype(str).str.replace(r"[\s,%$€£]", "", regex=True)
+    numeric = pd.to_numeric(bare, errors="coerce").notna()
+    if numeric.sum() > 10 and numeric.mean() > 0.5:
+        example = distinct[~numeric].iloc[0] if not numeric.all() else distinct.iloc[0]
+        raise ValueError(
+            f"{name} is text, such as {example!r}, but mostly reads as numbers. Convert it with "
+            f"pandas.to_numeric or read_csv's na_values, decimal and thousands, or {otherwise}."
+        )
+
+
+def as_frame(table: Any) -> pd.DataFrame | None:
+    """x as columns, or None if its rows have more than one axis."""
+    if isinstance(table, pd.Series | pd.Index | pd.Categorical):
+        table = pd.Series(table).to_frame()
+    if isinstance(table, pd.DataFrame) and table.size:
+        return table
+    array = as_array(table, "x")
+    return pd.DataFrame(array) if array.ndim <= 2 else None
 
 
 def select(table: Any, columns: list[str] | None) -> Any:
@@ -108,6 +123,13 @@ def select(table: Any, columns: list[str] | None) -> Any:
     if unmatched := [name for name in columns if names.count(name) != 1]:
         raise ValueError(f"x must have each fitted column once, but lacks {unmatched}.")
     return table.iloc[:, [names.index(name) for name in columns]]
+
+
+def take(table: Any, rows: np.ndarray) -> Any:
+    """Those rows, with a pandas object's dtypes kept."""
+    if isinstance(table, pd.DataFrame | pd.Series):
+        return table.iloc[rows]
+    return table[rows] if isinstance(table, pd.Categorical) else as_array(table, "x")[rows]
 
 
 def as_weights(sample_weight: Any, num_rows: int) -> np.ndarray:

@@ -17,8 +17,9 @@ _PER_NOVELTY = 100.0
 # cannot be avoided.
 _PER_REWARD = 800.0
 _PER_COST = 30.0
-# A reward that is too rare to be recent counts too, or the agent would search on past it.
-_PER_FIND, _MOST_FINDS = 4.0, 5.0
+# A reward that is too rare to be recent counts too, or the agent would search on past it. But
+# not for ever: one that it cannot find again must not end the search.
+_PER_FIND, _MOST_FINDS, _FIND_MEMORY = 4.0, 5.0, 10_000.0
 _BOREDOM = 0.9  # Taken off the divisor: with no signal and nothing new, the prior grows tenfold.
 
 _STEPS_PER_REWARD = 200.0  # At this rate, the search for reward counts as half over.
@@ -33,7 +34,7 @@ class PriorShare(tf.Module):
     Attributes:
       recent: Faded sums over recent steps: of their novelty, of those rewarded, of those that
         cost something, and of all.
-      finds: How many steps were rewarded in all.
+      finds: How many steps were rewarded, faded more slowly.
     """
 
     def __init__(self, model: ValuesWithLocalPrior, concentration: float) -> None:
@@ -49,7 +50,8 @@ class PriorShare(tf.Module):
         sums = tf.reduce_sum([novelty, *signed, counts], 1)
         recent = self.recent.assign(tf.exp(-sums[-1] / _MEMORY) * self.recent + sums)
         new, rewarded, costly = tf.unstack(recent[:-1] / recent[-1])
-        finds = tf.minimum(self.finds.assign_add(sums[1]), _MOST_FINDS)
+        finds = tf.minimum(tf.exp(-sums[-1] / _FIND_MEMORY) * self.finds + sums[1], _MOST_FINDS)
+        finds = self.finds.assign(finds)
         signal = tf.maximum(_PER_REWARD * rewarded, _PER_FIND * finds)
         damping = (1 + _PER_NOVELTY * new) * (1 + signal + _PER_COST * costly**2)
         self.model.concentration.assign(self._concentration / (damping - _BOREDOM))

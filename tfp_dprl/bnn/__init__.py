@@ -2,6 +2,7 @@
 
 from tfp_dprl.bnn.dp import fit_dp
 from tfp_dprl.bnn.ensemble import fit_ensemble
+from tfp_dprl.bnn.estimators import Classifier, Regressor
 from tfp_dprl.bnn.fit import Fit, Uncertainty
 from tfp_dprl.bnn.gaussian_process import fit_gp
 from tfp_dprl.bnn.hmc import fit_hmc
@@ -11,7 +12,9 @@ from tfp_dprl.bnn.smc import SmcFit, fit_smc
 from tfp_dprl.bnn.variational import fit_dropout, fit_vi
 
 __all__ = [
+    "Classifier",
     "Fit",
+    "Regressor",
     "SmcFit",
     "Uncertainty",
     "calibration_curve",

@@ -6,26 +6,26 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfp_dprl.bnn._encoding import Encoding
+from tfp_dprl.bnn._embedding import Embedded
 from tfp_dprl.networks import Mlp, Network, Template
 
 DEFAULT_HIDDEN_SIZES = (48, 48)
 _ACTIVATIONS = {name: getattr(tf.nn, name) for name in ("elu", "gelu", "relu", "silu", "tanh")}
 
 
-def build(network: Any, encoding: Encoding) -> Network:
+def build(network: Any, input_shape: list[int], num_outputs: int) -> Network:
     """Makes a `Network` of None, hidden sizes or a Keras model, and checks that it fits."""
-    num_inputs = math.prod(encoding.input_shape)
+    num_inputs = math.prod(input_shape)
     if network is None or isinstance(network, Sequence | int):
         hidden_sizes: Any = DEFAULT_HIDDEN_SIZES if network is None else network
-        return Mlp(num_inputs, hidden_sizes, encoding.num_outputs)
+        return Mlp(num_inputs, hidden_sizes, num_outputs)
     if not isinstance(network, Network):
-        network = Template(network, tf.TensorSpec(encoding.input_shape))
+        network = Template(network, tf.TensorSpec(input_shape))
     if isinstance(network, Mlp) and network.shapes[0][0] != num_inputs:
-        raise ValueError(f"The network takes {network.shapes[0][0]} inputs; x has {num_inputs}.")
-    if network.num_outputs != encoding.num_outputs:
+        raise ValueError(f"The network takes {network.shapes[0][0]} inputs; x gives {num_inputs}.")
+    if network.num_outputs != num_outputs:
         raise ValueError(
-            f"The network has {network.num_outputs} outputs and needs {encoding.num_outputs}: "
+            f"The network has {network.num_outputs} outputs and needs {num_outputs}: "
             "one for each column of y, or one logit for each class."
         )
     return network
@@ -40,6 +40,11 @@ def apply(
         width = inputs.shape[leading:].num_elements()
         inputs = tf.reshape(inputs, tf.concat([tf.shape(inputs)[:leading], [width]], 0))
     return network(parameters, inputs, shared=shared)
+
+
+def takes_any_dtype(network: Network) -> bool:
+    inner = network.network if isinstance(network, WithPrior) else network
+    return type(inner) in (Mlp, Embedded, KernelExpansion)
 
 
 class WithPrior(Network):
@@ -81,6 +86,8 @@ def describe(network: Network) -> dict[str, Any]:
         return {"kind": "with_prior", "inner": describe(network.network)}
     if isinstance(network, KernelExpansion):
         return {"kind": "kernel_expansion", "sizes": network.sizes}
+    if isinstance(network, Embedded):
+        return {"kind": "embedded", "waves": network.waves, "hidden_sizes": network.hidden_sizes}
     if type(network) is Mlp:
         hidden_sizes = [int(shape[0]) for shape in network.shapes[1:-1:2]]
         for name, activation in _ACTIVATIONS.items():
@@ -89,23 +96,28 @@ def describe(network: Network) -> dict[str, Any]:
     return {"kind": "own", "shapes": [list(map(int, shape)) for shape in network.shapes]}
 
 
-def restore(description: dict[str, Any], encoding: Encoding, own: Any) -> Network:
+def restore(
+    description: dict[str, Any], input_shape: list[int], num_outputs: int, own: Any
+) -> Network:
     """The network that `describe` described; `own` is the user's, if it was theirs."""
     kind = description["kind"]
     if kind == "with_prior":
-        return WithPrior(restore(description["inner"], encoding, own))
+        return WithPrior(restore(description["inner"], input_shape, num_outputs, own))
     if kind == "kernel_expansion":
         return KernelExpansion(*description["sizes"])
+    if kind == "embedded":
+        waves, hidden_sizes = description["waves"], description["hidden_sizes"]
+        return Embedded(input_shape[0], waves, hidden_sizes, num_outputs)
     if kind == "mlp":
         return Mlp(
-            math.prod(encoding.input_shape),
+            math.prod(input_shape),
             description["hidden_sizes"],
-            encoding.num_outputs,
+            num_outputs,
             activation=_ACTIVATIONS[description["activation"]],
         )
     if own is None:
         raise ValueError("This fit used your own network: pass it again, load(path, network=...).")
-    network = build(own, encoding)
+    network = build(own, input_shape, num_outputs)
     shapes = [list(shape) for shape in network.shapes]
     if shapes != description["shapes"]:
         raise ValueError(

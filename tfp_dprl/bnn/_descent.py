@@ -28,8 +28,11 @@ def descend(
     learning_rate: float,
     seed: tf.Tensor,
     progress: bool,
+    decay: np.ndarray | None = None,
 ) -> Iterator[tuple[int, tf.Tensor]]:
     """Minimises `loss_fn(parameters, seed)` with a learning rate that falls along a cosine.
+
+    Each step also shrinks the parameters by `decay` times that rate, as in AdamW.
 
     Yields:
       After each of a few dozen rounds: the steps taken, and the round's mean parameters,
@@ -50,6 +53,8 @@ def descend(
         if gradient is None:
             raise ValueError("The loss has no gradient: compute it from the network's outputs.")
         optimizer.apply_gradients([(tf.convert_to_tensor(gradient), parameters)])
+        if decay is not None:
+            parameters.assign(parameters * (1 - rate * tf.constant(decay, tf.float32)))
         return index + 1, total + parameters
 
     @tf.function(autograph=False)
@@ -71,7 +76,3 @@ def descend(
                 )
             bar.update(stop - start)
             yield int(stop), mean
-
-
-def default_steps(num_rows: int) -> int:
-    return int(np.clip(2 * num_rows, 4000, 8000))

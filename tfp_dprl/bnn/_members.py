@@ -5,13 +5,15 @@ Their errors on those rows say when to stop and how large the noise is, so the m
 themselves lose no data to validation.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from tfp_dprl import _tables
 from tfp_dprl._checks import check_count, check_size
 from tfp_dprl.bnn import _descent, _noise
 from tfp_dprl.bnn._model import Model
@@ -22,8 +24,20 @@ Loss: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 _FOLDS = 10
 _MEMBERS_PER_FOLD = 3
-_MAX_ROWS_PER_FOLD = 500
+_HELD_OUT_ROWS, _MAX_ROWS_PER_FOLD = 700, 3000  # Only as many folds train as hold out the first.
 _MIN_ROWS_TO_STOP_EARLY = 20
+_LOG_LEVEL = -1.5  # Of the noise, while the networks learn its factors.
+
+
+def weigh(x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, np.ndarray]:
+    """Leaves out the rows of weight 0, and scales the others' weights to a mean of 1."""
+    if sample_weight is None:
+        return x, y, np.ones(len(_tables.as_array(y, "y")))
+    weights = _tables.as_weights(sample_weight, len(x))
+    if len(y) != len(x):
+        raise ValueError(f"x has {len(x)} rows and y has {len(y)}: their lengths must match.")
+    rows = np.flatnonzero(weights)
+    return _tables.take(x, rows), _tables.take(y, rows), weights[rows] / weights[rows].mean()
 
 
 class Folds(NamedTuple):
@@ -35,19 +49,19 @@ class Folds(NamedTuple):
 
     @classmethod
     def make(
-        cls, model: Model, num_rows: int, num_members: int, early_stopping: bool, seed: tf.Tensor
+        cls, model: Model, weights: np.ndarray, num_members: int, early_stopping: bool, seed: Any
     ) -> "Folds":
         check_count("num_members", num_members)
+        num_rows = len(weights)
         stops_early = early_stopping and num_rows >= _MIN_ROWS_TO_STOP_EARLY
-        num_folds = min(_FOLDS, num_rows) * (
-            num_rows > 1 and (stops_early or model.estimates_noise)
-        )
+        num_folds = min(_FOLDS, num_rows, math.ceil(_HELD_OUT_ROWS * _FOLDS / num_rows))
+        num_folds *= num_rows > 1 and (stops_early or model.estimates_noise)
         total = num_members + num_folds * _MEMBERS_PER_FOLD
         check_size(total, num_rows, "rows")
         check_size(total, model.network.num_parameters, "parameters")
         order = np.argsort(tf.random.stateless_uniform([num_rows], seed))
-        held_out = [order[fold::num_folds][:_MAX_ROWS_PER_FOLD] for fold in range(num_folds)]
-        counts = np.ones([total, num_rows], np.float32)
+        held_out = [order[fold::_FOLDS][:_MAX_ROWS_PER_FOLD] for fold in range(num_folds)]
+        counts = np.tile(weights.astype(np.float32), [total, 1])
         for fold, rows in enumerate(held_out):
             counts[num_members + fold * _MEMBERS_PER_FOLD :][:_MEMBERS_PER_FOLD, rows] = 0
         return cls(counts, held_out, stops_early)
@@ -73,13 +87,15 @@ def fit_members(
     draw: FactoredDraw,
     initial: tf.Tensor,
     loss: Loss | None,
-    batch_size: int,
+    batch_size: int | None,
     num_steps: int | None,
     learning_rate: float,
     seed: tf.Tensor,
     progress: bool,
 ) -> Fit:
     """Each member minimises the mean of `loss` under its own measure in `draw`."""
+    if batch_size is None:
+        batch_size = 64 if len(inputs) < 5000 else 128
     check_count("batch_size", batch_size)
     check_size(len(initial), batch_size * model.row_width, "activations in a batch")
     row_losses = _per_row(loss or _default_loss(model))
@@ -89,30 +105,42 @@ def fit_members(
         x, y = minibatch(seed)
         return tf.reduce_sum(row_losses(y, model.outputs(parameters, x, shared=False))) / batch_size
 
-    held_out = tf.gather(targets, np.concatenate(folds.held_out)) if folds.held_out else None
+    rows = np.concatenate([np.zeros(0, int), *folds.held_out])
+    held_out, weights = tf.gather(targets, rows), folds.counts[0, rows]
+
+    def held_out_error(parameters: tf.Tensor) -> float:
+        """What the loss of the mean of all the members would be."""
+        outputs, _ = model.split(folds.predictions(model, parameters, inputs))
+        mean = tf.reduce_mean(outputs, 0, keepdims=True)
+        if loss or not model.is_regression:
+            return float(weights @ row_losses(held_out[None], mean)[0].numpy())
+        # The mean of a few networks errs by more than that of many, by a known amount.
+        excess = np.var(outputs, 0, ddof=1) * (1 / _MEMBERS_PER_FOLD - 1 / folds.num_members)
+        return float(weights @ np.sum(np.square(mean[0] - held_out) - excess, -1))
+
     best_error = math.inf
     for steps, parameters in _descent.descend(
         total_loss,
         initial,
-        num_steps=_descent.default_steps(len(inputs)) if num_steps is None else num_steps,
+        num_steps=min(max(len(inputs), 2500), 6000) if num_steps is None else num_steps,
         learning_rate=learning_rate,
         seed=seed,
         progress=progress,
+        decay=getattr(model.network, "decay", None),
     ):
-        error = math.inf
-        if held_out is not None and folds.stops_early:
-            mean = tf.reduce_mean(folds.predictions(model, parameters, inputs), 0, keepdims=True)
-            error = float(tf.reduce_mean(row_losses(held_out[None], mean)))
+        error = held_out_error(parameters) if folds.stops_early else math.inf
         if not error > best_error:
             best_error, best_steps, best = error, steps, parameters
 
-    noise = model.noise
+    levels = model.noise
     if model.estimates_noise:
-        noise = tf.ones([model.encoding.num_outputs])  # All that a single row can suggest.
-        if held_out is not None:
-            predictions = folds.predictions(model, best, inputs)
-            noise = _noise.likeliest_levels(predictions, held_out, folds.num_members)
-    return Fit(model, best[: folds.num_members], noise, {"method": method, "num_steps": best_steps})
+        levels = tf.ones([model.y.size])  # All that a single row can suggest.
+        if len(rows):
+            means, logs = model.split(folds.predictions(model, best, inputs))
+            levels, power = _noise.likeliest(means, logs, held_out, weights, folds.num_members)
+            model = dataclasses.replace(model, power=power)
+    best, info = best[: folds.num_members], {"method": method, "num_steps": best_steps}
+    return Fit(model, best, levels, info, model.typical_noise(best, levels, inputs))
 
 
 def _minibatches(
@@ -140,6 +168,14 @@ def _minibatches(
 
 
 def _default_loss(model: Model) -> Loss:
+    def with_noise(targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        """Seitzer et al.'s (2022) beta-NLL at 1/2: plain NLL would neglect the noisy rows."""
+        means, logs = model.split(outputs)
+        noise = tf.exp(logs + _LOG_LEVEL)
+        return (tf.square((targets - means) / noise) / 2 + logs) * tf.stop_gradient(noise)
+
+    if model.varies:
+        return with_noise
     if model.is_regression:
         return tf.math.squared_difference
     return lambda targets, logits: -model.log_likelihood(logits, targets, None)

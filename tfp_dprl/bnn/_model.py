@@ -2,44 +2,83 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfp_dprl.bnn import _architectures
-from tfp_dprl.bnn._encoding import Encoding
+from tfp_dprl.bnn import _architectures, _survey
+from tfp_dprl.bnn._embedding import Embedded
+from tfp_dprl.bnn._inputs import Inputs
+from tfp_dprl.bnn._targets import Targets
 from tfp_dprl.networks import Network
 
 # In standard deviations of y. Noise-free data would otherwise drive an estimate to 0.
 MIN_NOISE = 1e-3
+_MAX_LOG_FACTOR = 3.0
+_MIN_ROWS_TO_EMBED = 200
 _VALUES_PER_CHUNK = 2**23
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """Everything here is in standardised units.
+    """Everything here is in standardised units. A member's noise is its level times a factor.
 
     Attributes:
       noise: `[outputs]` if it was given, and None if it is to be estimated or has no meaning.
+      varies: Whether the network has a second set of outputs, which give the factors' logs.
+      power: If not None, all members use the mean of those logs, times this.
     """
 
-    encoding: Encoding
+    x: Inputs
+    y: Targets
     network: Network
     noise: tf.Tensor | None = None
+    varies: bool = False
+    power: float | None = None
 
     @classmethod
     def prepare(
-        cls, x: Any, y: Any, task: str | None, network: Any, noise: Any
+        cls,
+        x: Any,
+        y: Any,
+        task: str | None,
+        network: Any,
+        noise: Any,
+        *,
+        may_embed: bool = False,
+        may_warp: bool = True,
+        may_vary: bool = True,
     ) -> tuple["Model", tf.Tensor, tf.Tensor]:
-        """The model for a user's arguments, and the data in its units."""
-        encoding = Encoding.of(x, y, task)
-        inputs, targets = encoding.pair(x, y)
-        noise = None if noise is None else encoding.noise(noise)
-        return cls(encoding, _architectures.build(network, encoding), noise), inputs, targets
+        """The model for a user's arguments, and the data in its units.
+
+        A linear network, or one of the user's, is the model as stated, and gets only scaling.
+        """
+        is_free = network is None or (isinstance(network, Sequence) and len(network) > 0)
+        y_map = Targets.of(y, task)
+        x_map = Inputs.of(x, may_tame=is_free)
+        inputs, targets = _pair(x_map, y_map, x, y)
+        noise, varies = None if noise is None else y_map.noise(noise), False
+        if is_free and noise is None and y_map.classes is None and len(inputs) >= _survey.MIN_ROWS:
+            rows = inputs.numpy().reshape(len(inputs), -1)
+            if may_warp and y_map.size == 1:
+                y_map = Targets.of(y, task, _survey.choose_warp(rows, y))
+                targets = y_map(y)
+            varies = may_vary and _survey.noise_varies(rows, targets.numpy())
+        num_outputs = y_map.size * (1 + varies)
+        if may_embed and network is None and x_map.columns and len(inputs) >= _MIN_ROWS_TO_EMBED:
+            network = Embedded.of(x_map.flags, num_outputs)
+        network = _architectures.build(network, x_map.shape, num_outputs)
+        return cls(x_map, y_map, network, noise, varies), inputs, targets
+
+    def pair(self, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Rows to be fitted."""
+        return _pair(self.x, self.y, x, y)
 
     @property
     def is_regression(self) -> bool:
-        return self.encoding.classes is None
+        return self.y.classes is None
 
     @property
     def estimates_noise(self) -> bool:
@@ -49,25 +88,67 @@ class Model:
     def row_width(self) -> int:
         """Roughly how many inputs and activations one member holds for one row."""
         units = sum(shape[-1] for shape in self.network.shapes if len(shape) > 1)
-        return math.prod(self.encoding.input_shape) + units
+        return math.prod(self.x.shape) + units + len(getattr(self.network, "waves", ()))
 
     def outputs(self, parameters: tf.Tensor, inputs: tf.Tensor, shared: bool = True) -> tf.Tensor:
         return _architectures.apply(self.network, parameters, inputs, shared=shared)
 
     def outputs_in_chunks(self, parameters: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
-        """The same, with the memory of the hidden layers bounded however many rows there are."""
+        """The same, in bounded memory, and with each member's own stand-ins for NaN."""
+
+        def outputs(rows: tf.Tensor) -> tf.Tensor:
+            is_unknown = tf.math.is_nan(rows)
+            if not self.x.columns or (tf.executing_eagerly() and not tf.reduce_any(is_unknown)):
+                return self.outputs(parameters, rows)
+            guesses = tf.constant(self.x.stand_ins(parameters.shape[0])[:, None], rows.dtype)
+            return self.outputs(parameters, tf.where(is_unknown, guesses, rows), shared=False)
+
         if not tf.executing_eagerly():
-            return self.outputs(parameters, inputs)
+            return outputs(inputs)
         size = max(1, _VALUES_PER_CHUNK // (len(parameters) * self.row_width))
-        starts = range(0, len(inputs), size)
-        return tf.concat([self.outputs(parameters, inputs[i : i + size]) for i in starts], 1)
+        return tf.concat([outputs(inputs[i : i + size]) for i in range(0, len(inputs), size)], 1)
+
+    def split(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The means or logits, and the logs of the noise's factors."""
+        if not self.varies:
+            return outputs, tf.zeros([1, 1, 1], outputs.dtype)
+        means, logs = tf.split(outputs, 2, -1)
+        logs = _MAX_LOG_FACTOR * tf.tanh(logs / _MAX_LOG_FACTOR)
+        return means, logs if self.power is None else self.power * tf.reduce_mean(logs, 0, True)
+
+    def normals(self, outputs: tf.Tensor, levels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each member's mean and noise at each row, from its `levels`, `[members, outputs]`."""
+        means, logs = self.split(outputs)
+        return means, tf.cast(levels, means.dtype)[..., None, :] * tf.exp(logs)
 
     def log_likelihood(
-        self, outputs: tf.Tensor, targets: tf.Tensor, noise: tf.Tensor | None
+        self, outputs: tf.Tensor, targets: tf.Tensor, levels: tf.Tensor | None
     ) -> tf.Tensor:
-        """`[members, rows]`, from `[members, rows, outputs]` and noise `[members, outputs]`."""
-        if noise is None:
+        """`[members, rows]`, from `[members, rows, outputs]`. Classes have no `levels`."""
+        if levels is None:
             return tf.reduce_sum(targets * tf.nn.log_softmax(outputs), -1)
-        noise = noise[..., None, :]
-        terms = -0.5 * tf.square((targets - outputs) / noise)
+        means, noise = self.normals(outputs, levels)
+        terms = -0.5 * tf.square((targets - means) / noise)
         return tf.reduce_sum(terms - tf.math.log(noise * math.sqrt(2 * math.pi)), -1)
+
+    def predicted(self, outputs: tf.Tensor, levels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """`normals` to predict with, both `[members, rows, outputs]`."""
+        means, noise = self.y.limited(*self.normals(outputs, levels))
+        return means, noise + tf.zeros_like(means)
+
+    def typical_noise(self, parameters: tf.Tensor, levels: Any, inputs: tf.Tensor) -> Any:
+        """`[members, outputs]` in y's units: the median over some of `inputs`."""
+        if levels is None or not (self.varies or self.y.warp):
+            return None
+        outputs = self.outputs_in_chunks(parameters, inputs[:: len(inputs) // 500 + 1])
+        members = self.y.distribution(*self.predicted(tf.cast(outputs, self.y.dtype), levels))
+        return tf.constant(np.median(members.stddev(), 1))
+
+
+def _pair(x_map: Inputs, y_map: Targets, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    inputs, targets = tf.cast(x_map(x), tf.float32), y_map(y)
+    if len(inputs) != len(targets):
+        raise ValueError(
+            f"x has {len(inputs)} rows and y has {len(targets)}: their lengths must match."
+        )
+    return tf.where(tf.math.is_nan(inputs), 0.0, inputs), targets

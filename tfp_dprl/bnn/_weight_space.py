@@ -1,5 +1,7 @@
 """The Bayesian model over weights that SMC, HMC and variational inference share."""
 
+from typing import Any
+
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
@@ -7,6 +9,7 @@ from tensorflow_probability import distributions as tfd
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_number
 from tfp_dprl.bnn._model import MIN_NOISE, Model
+from tfp_dprl.bnn.fit import Fit
 
 # The prior on the log of the noise, which is in standard deviations of y.
 _LOG_NOISE_MEAN = -1.0
@@ -24,7 +27,7 @@ class WeightSpace:
         check_number("prior_scale", prior_scale, positive=True)
         self.model = model
         self._scales = model.network.scales(weight=prior_scale, bias=prior_scale)
-        self.num_noises = model.encoding.num_outputs if model.estimates_noise else 0
+        self.num_noises = model.y.size if model.estimates_noise else 0
         self.size = model.network.num_parameters + self.num_noises
 
     def decode(self, points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
@@ -35,6 +38,10 @@ class WeightSpace:
             log_noise = _LOG_NOISE_MEAN + _LOG_NOISE_STDDEV * tail
             noise = MIN_NOISE + tf.exp(tf.minimum(log_noise, _MAX_LOG_NOISE))
         return self.model.network.center + self._scales * points, noise
+
+    def fit(self, points: tf.Tensor, info: dict[str, Any], inputs: tf.Tensor) -> Fit:
+        members = self.decode(points)
+        return Fit(self.model, *members, info, self.model.typical_noise(*members, inputs))
 
     def log_prior(self, points: tf.Tensor) -> tf.Tensor:
         """Up to a constant."""
@@ -68,8 +75,8 @@ class WeightSpace:
             if noise is None:
                 made_up = tfd.OneHotCategorical(outputs, dtype=tf.float32).sample(seed=target_seed)
             else:
-                white = tf.random.stateless_normal(outputs.shape, target_seed)
-                made_up = outputs + noise[..., None, :] * white
+                means, spreads = self.model.normals(outputs, noise)
+                made_up = means + spreads * tf.random.stateless_normal(means.shape, target_seed)
             # Under random signs, the square of a sum is on average the sum of the squares.
             factors = tf.sqrt(weights) * tfp.random.rademacher(outputs.shape[:2], seed=sign_seed)
             targets = [tf.stop_gradient(made_up)] + [data[1]] * (self.model.noise is None)

@@ -9,8 +9,7 @@ from tensorflow_probability import distributions as tfd
 
 from tfp_dprl import _seeds, _tables
 from tfp_dprl._checks import check_number, check_size
-from tfp_dprl.bnn._encoding import Encoding
-from tfp_dprl.bnn._members import Folds, Loss, fit_members
+from tfp_dprl.bnn._members import Folds, Loss, fit_members, weigh
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn.fit import Fit
 from tfp_dprl.distributions import DirichletProcess
@@ -31,23 +30,27 @@ def fit_dp(
     loss: Loss | None = None,
     num_members: int = 24,
     num_steps: int | None = None,
-    batch_size: int = 64,
+    batch_size: int | None = None,
     learning_rate: float = 0.01,
     early_stopping: bool = True,
     seed: _seeds.Seed | None = None,
     progress: bool = True,
+    sample_weight: Any = None,
 ) -> Fit:
     """Algorithm 1 of the DP paper, with all draws fitted together.
 
     Args:
-      x: `[rows]` or `[rows, ...]`: an array, a pandas object or a tensor, in any units.
+      x: `[rows]` or `[rows, ...]`: an array, a pandas object or a tensor, in any units. Columns
+        may hold text, categories, truth values, dates and gaps.
       y: `[rows]`, or `[rows, outputs]` for regression.
       task: "regression" or "classification". By default text, truth values and pandas
         categories are classes, and numbers, integers too, are measurements.
-      network: Hidden sizes such as `[48, 48]`, the default; a `networks.Network`; or a Keras 2
-        model, of which only the architecture is used. It sees standardised data and returns
-        one value for each column of y, or one logit for each class.
-      noise: The standard deviation of y about the function, in y's units. Estimated by default.
+      network: Hidden sizes such as `[48, 48]`; a `networks.Network`; or a Keras 2 model, of which
+        only the architecture is used. It sees standardised data and returns one value for each
+        column of y, or one logit for each class. The default is `[48, 48]`, or from 200 rows on
+        `[64, 64]` over learnt embeddings of the columns.
+      noise: The standard deviation of y about the function, in y's units. By default it is
+        estimated, and may vary with x.
       concentration: How many rows the prior is worth; 0 is the Bayesian bootstrap.
       base_distribution: Over `(x, y)` or `{"x": ..., "y": ...}`, in the units of `x` and of
         `Fit.predict`. By default x is normal with twice the data's spread, and y is independent
@@ -55,24 +58,26 @@ def fit_dp(
       truncation: Prior atoms in a draw; see `DirichletProcess`.
       loss: Maps `(targets, outputs)`, each `[members, rows, outputs]`, to `[members, rows]` or to
         one value for each output. Targets are standardised, or one-hot. By default the squared
-        error, or the cross-entropy.
+        error, weighted by the noise where that varies, or the cross-entropy.
       num_members: Posterior draws.
-      num_steps: Of Adam. By default twice the rows, but from 4,000 to 8,000.
-      batch_size: Atoms that each member draws, by weight, for a step.
+      num_steps: Of Adam. By default the number of rows, but from 2,500 to 6,000.
+      batch_size: Atoms that each member draws, by weight, for a step: 64, or 128 from 5,000 rows.
       learning_rate: At the first step; it falls to 0.
       early_stopping: From 20 rows on, keep the parameters of least cross-validated loss.
         False gives the paper's plain minimisation.
       seed: An integer or a seed pair.
       progress: Whether a fit that takes more than a few seconds shows a bar.
+      sample_weight: One for each row. Only their ratios count, and 0 leaves a row out.
     """
     check_number("concentration", concentration, low=0)
-    model, inputs, targets = Model.prepare(x, y, task, network, noise)
-    fold_seed, draw_seed, start_seed, fit_seed = _seeds.split(_seeds.as_pair(seed), 4)
-    folds = Folds.make(model, len(inputs), num_members, early_stopping, fold_seed)
-
-    prior = DirichletProcess(
-        float(concentration), _Examples(model.encoding, base_distribution), truncation
+    x, y, weights = weigh(x, y, sample_weight)
+    model, inputs, targets = Model.prepare(
+        x, y, task, network, noise, may_embed=True, may_warp=not loss, may_vary=not loss
     )
+    fold_seed, draw_seed, start_seed, fit_seed = _seeds.split(_seeds.as_pair(seed), 4)
+    folds = Folds.make(model, weights, num_members, early_stopping, fold_seed)
+
+    prior = DirichletProcess(float(concentration), _Examples(model, base_distribution), truncation)
     atom_size = inputs.shape[1:].num_elements() + targets.shape[1]
     check_size(len(folds.counts), prior.event_shape[0] * atom_size, "numbers in prior atoms")
     posterior = prior.posterior((inputs, targets), counts=folds.counts)
@@ -96,7 +101,7 @@ def fit_dp(
 class _Examples(tfd.Distribution):
     """A base measure in a model's units: the user's, converted, or the default."""
 
-    def __init__(self, encoding: Encoding, base: tfd.Distribution | None) -> None:
+    def __init__(self, model: Model, base: tfd.Distribution | None) -> None:
         if base is not None:
             dtypes = base.dtype if isinstance(base, tfd.Distribution) else ()
             is_pair = isinstance(dtypes, list | tuple) and len(dtypes) == 2
@@ -105,7 +110,7 @@ class _Examples(tfd.Distribution):
                     "base_distribution must be a joint TFP distribution over (x, y), such as "
                     f"tfd.JointDistributionSequential([x_prior, y_prior]); got {base}."
                 )
-        self._encoding, self._base = encoding, base
+        self._model, self._base = model, base
         super().__init__(
             dtype=(tf.float32, tf.float32),
             reparameterization_type=tfd.NOT_REPARAMETERIZED,
@@ -119,27 +124,27 @@ class _Examples(tfd.Distribution):
         return tf.TensorShape([])
 
     def _event_shape(self) -> tuple[tf.TensorShape, tf.TensorShape]:
-        encoding = self._encoding
-        return tf.TensorShape(encoding.input_shape), tf.TensorShape([encoding.num_outputs])
+        model = self._model
+        return tf.TensorShape(model.x.shape), tf.TensorShape([model.y.size])
 
     def _sample_n(self, n: int, seed: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
-        encoding = self._encoding
+        model = self._model
         if self._base is not None:
             return self._converted(self._base.sample(n, seed=seed))
         x_seed, y_seed = _seeds.split(seed)
-        x = tf.random.stateless_normal([n, *encoding.input_shape], x_seed, stddev=_BASE_WIDTH)
-        y = tf.random.stateless_normal([n, encoding.num_outputs], y_seed)
-        return x, y if encoding.classes is None else tf.one_hot(tf.argmax(y, -1), y.shape[1])
+        x = tf.random.stateless_normal([n, *model.x.shape], x_seed, stddev=_BASE_WIDTH)
+        y = tf.random.stateless_normal([n, model.y.size], y_seed)
+        return x, y if model.y.classes is None else tf.one_hot(tf.argmax(y, -1), y.shape[1])
 
     def _converted(self, sample: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        encoding = self._encoding
+        model = self._model
         x, y = (sample["x"], sample["y"]) if isinstance(sample, Mapping) else sample
         try:
-            if encoding.classes is not None:
-                matches = _tables.as_numbers(y, "y") == encoding.outcomes
+            if model.y.classes is not None:
+                matches = _tables.as_numbers(y, "y") == model.y.outcomes
                 if not matches.any(-1).all():
-                    raise ValueError(f"y must be one of {encoding.outcomes}.")
-                y = np.array(encoding.classes)[matches.argmax(-1)]
-            return encoding.pair(x, y)
+                    raise ValueError(f"y must be one of {model.y.outcomes}.")
+                y = np.array(model.y.classes)[matches.argmax(-1)]
+            return model.pair(x, y)
         except ValueError as error:
             raise ValueError(f"base_distribution's samples are unlike the data: {error}") from None

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_number
 from tfp_dprl.bnn._architectures import WithPrior
-from tfp_dprl.bnn._members import Folds, Loss, fit_members
+from tfp_dprl.bnn._members import Folds, Loss, fit_members, weigh
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn.fit import Fit
 from tfp_dprl.distributions import FactoredDraw
@@ -25,11 +25,12 @@ def fit_ensemble(
     loss: Loss | None = None,
     num_members: int = 24,
     num_steps: int | None = None,
-    batch_size: int = 64,
+    batch_size: int | None = None,
     learning_rate: float = 0.01,
     early_stopping: bool = True,
     seed: _seeds.Seed | None = None,
     progress: bool = True,
+    sample_weight: Any = None,
 ) -> Fit:
     """Fits networks to the same data from different starting points.
 
@@ -39,9 +40,12 @@ def fit_ensemble(
 
     The other arguments are those of `fit_dp`.
     """
-    model, inputs, targets = Model.prepare(x, y, task, network, noise)
+    x, y, weights = weigh(x, y, sample_weight)
+    model, inputs, targets = Model.prepare(
+        x, y, task, network, noise, may_embed=True, may_warp=not loss, may_vary=not loss
+    )
     fold_seed, prior_seed, start_seed, fit_seed = _seeds.split(_seeds.as_pair(seed), 4)
-    folds = Folds.make(model, len(inputs), num_members, early_stopping, fold_seed)
+    folds = Folds.make(model, weights, num_members, early_stopping, fold_seed)
     network, members = model.network, len(folds.counts)
     initial = network.initial_parameters(members, seed=start_seed)
     if prior_scale is not None:

@@ -11,10 +11,10 @@ from tensorflow_probability import distributions as tfd
 
 from tfp_dprl import _archives
 from tfp_dprl._checks import check_fraction, check_size
-from tfp_dprl.bnn import _architectures
+from tfp_dprl.bnn import _architectures, _serving
 from tfp_dprl.bnn._model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Uncertainty(NamedTuple):
@@ -39,11 +39,17 @@ class Fit:
     """
 
     def __init__(
-        self, model: Model, parameters: tf.Tensor, noise: tf.Tensor | None, info: dict[str, Any]
+        self,
+        model: Model,
+        parameters: tf.Tensor,
+        levels: tf.Tensor | None,
+        info: dict[str, Any],
+        typical_noise: tf.Tensor | None = None,
     ) -> None:
         self._model, self._parameters, self.info = model, parameters, info
-        shape = [self.num_members, model.encoding.num_outputs]
-        self._noise = None if noise is None else tf.broadcast_to(noise, shape)
+        shape = [self.num_members, model.y.size]
+        self._levels = None if levels is None else tf.broadcast_to(levels, shape)
+        self._typical_noise = typical_noise
 
     def __repr__(self) -> str:
         task = "regression" if self.classes is None else f"{len(self.classes)} classes"
@@ -57,36 +63,44 @@ class Fit:
     @property
     def classes(self) -> np.ndarray | None:
         """The sorted labels, in the order of the probabilities; None for regression."""
-        classes = self._model.encoding.classes
+        classes = self._model.y.classes
         return None if classes is None else np.array(classes)
 
     @property
     def noise(self) -> tf.Tensor | None:
-        """Each member's noise standard deviation, `[members, outputs]`; None for classes."""
-        return None if self._noise is None else self._noise * self._model.encoding.y_scale
+        """Each member's noise standard deviation, `[members, outputs]`; None for classes.
+
+        If it varies with x, this is its median over the fitted rows; see `uncertainty`.
+        """
+        if self._levels is None or self._typical_noise is not None:
+            return self._typical_noise
+        return tf.cast(self._levels, self._model.y.dtype) * self._model.y.scale
 
     def functions(self, x: Any) -> tf.Tensor:
         """`[members, rows, outputs]`: each member's mean of y, or its class probabilities."""
         outputs = self._outputs(x)
-        return self._in_own_units(outputs) if self.classes is None else tf.nn.softmax(outputs)
+        if self._levels is None:
+            return tf.nn.softmax(outputs)
+        return self._model.y.distribution(*self._normals(outputs)).mean()
 
     def predict(self, x: Any) -> tfd.Distribution:
-        """The float32 distribution of y, with batch shape `[rows]`.
+        """The distribution of y, with batch shape `[rows]`. It is float32 unless that would blur y.
 
-        For regression it is a mixture of normals, with a vector event if y had several columns.
-        For classes it is a `FiniteDiscrete` over the labels or, if they are text, over their
-        indices in `classes`.
+        For regression it is a mixture of normals, or of `JohnsonSU`s if y was warped, with a vector
+        event if y had several columns. For classes it is a `FiniteDiscrete` over the labels or, if
+        they are text, over their indices in `classes`.
         """
-        if self.noise is None:
-            logits = tfp.math.reduce_logmeanexp(tf.nn.log_softmax(self._outputs(x)), 0)
+        outputs, y = self._outputs(x), self._model.y
+        if self._levels is None:
+            logits = tfp.math.reduce_logmeanexp(tf.nn.log_softmax(outputs), 0)
             # Only equal values match. TFP compares strictly, so a tolerance of 0 would match none.
-            return tfd.FiniteDiscrete(self._model.encoding.outcomes, logits, rtol=0, atol=1e-30)
-        means = tf.transpose(self.functions(x), [1, 0, 2])
-        if means.shape[-1] == 1:
-            members = tfd.Normal(means[..., 0], self.noise[:, 0])
-        else:
-            members = tfd.Independent(tfd.Normal(means, self.noise), 1)
-        return tfd.MixtureSameFamily(tfd.Categorical(tf.zeros([self.num_members])), members)
+            return tfd.FiniteDiscrete(y.outcomes, logits, rtol=0, atol=1e-30)
+        means, noise = (_squeezed(tf.transpose(v, [1, 0, 2])) for v in self._normals(outputs))
+        members = y.distribution(means, noise)
+        members = members if y.size == 1 else tfd.Independent(members, 1)
+        return tfd.MixtureSameFamily(
+            tfd.Categorical(tf.zeros([self.num_members], y.dtype)), members
+        )
 
     def classify(self, x: Any) -> np.ndarray:
         """The most probable label of each row."""
@@ -97,9 +111,9 @@ class Fit:
     def interval(self, x: Any, level: float = 0.9) -> tuple[tf.Tensor, tf.Tensor]:
         """The ends of the central interval that holds y with probability `level`."""
         check_fraction("level", level)
-        if self._noise is None:
+        if self._levels is None:
             raise ValueError("Classes have no intervals: use predict(x).probs_parameter().")
-        members = tfd.Normal(self._outputs(x), self._noise[:, None])
+        members = tfd.Normal(*self._normals(self._outputs(x)))
 
         def quantile(probability: float) -> tf.Tensor:
             # The mixture's quantile lies among the members' own: bisect to float32's precision.
@@ -109,20 +123,13 @@ class Fit:
                 middle = (low + high) / 2
                 is_low = tf.reduce_mean(members.cdf(middle), 0) < probability
                 low, high = tf.where(is_low, middle, low), tf.where(is_low, high, middle)
-            return _squeezed(self._in_own_units((low + high) / 2))
+            return _squeezed(self._model.y.in_own_units((low + high) / 2))
 
         return quantile((1 - level) / 2), quantile((1 + level) / 2)
 
     def uncertainty(self, x: Any) -> Uncertainty:
         """Each part is `[rows]`, or `[rows, outputs]` if y had several columns."""
-        outputs = self._outputs(x)
-        if self.noise is None:
-            within = tf.reduce_mean(tfd.Categorical(outputs).entropy(), 0)
-            total = tfd.Categorical(probs=tf.reduce_mean(tf.nn.softmax(outputs), 0)).entropy()
-            return Uncertainty(tf.maximum(total - within, 0), within)
-        between = tf.math.reduce_variance(outputs * self._model.encoding.y_scale, 0)
-        within = tf.reduce_mean(tf.square(self.noise), 0) + tf.zeros_like(between)
-        return Uncertainty(_squeezed(between), _squeezed(within))
+        return self._moments(self._outputs(x))[1]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file for `load`: a NumPy archive of arrays and JSON, with no code in it."""
@@ -131,49 +138,76 @@ class Fit:
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes a SavedModel that TensorFlow alone can load.
 
-        Its `serving_default` signature takes float32 `x`, `[rows, ...]` in the data's units. It
-        returns `epistemic` and `aleatoric`, with `mean` and `stddev` for regression, or
-        `probabilities` and `label` for classes.
+        Its functions return `epistemic` and `aleatoric`, with `mean` and `stddev` for regression,
+        or `probabilities` and `label` for classes.
+
+        If x held only numbers, `predict` and the signature `serving_default` take `x`,
+        `[rows, ...]`: in float32, unless that would blur a column.
+
+        If x was a DataFrame, `predict_columns` takes a dict of its columns, each `[rows]`: numbers
+        and truth values in float64, with NaN for a gap, and categories and ISO 8601 dates as
+        strings, with "" for a gap. The signature `columns` takes the same by keyword, with "_" for
+        any character that a name cannot have. It is the default if x held more than numbers.
         """
         module = tf.Module()
         module.parameters = tf.Variable(self._parameters, trainable=False)
-        served = Fit(self._model, module.parameters, self._noise, self.info)
 
-        def predict(x: tf.Tensor) -> dict[str, tf.Tensor]:
-            parts, mean = served.uncertainty(x), tf.reduce_mean(served.functions(x), 0)
+        def summarise(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+            parameters, inputs = (
+                tf.convert_to_tensor(module.parameters),
+                tf.cast(inputs, tf.float32),
+            )
+            mean, parts = self._moments(self._model.outputs_in_chunks(parameters, inputs))
             if self.classes is None:
-                summary = {"mean": _squeezed(mean), "stddev": tf.sqrt(tf.add_n(parts))}
-            else:
-                label = tf.gather(tf.constant(self.classes), tf.argmax(mean, -1))
-                summary = {"probabilities": mean, "label": label}
-            return summary | parts._asdict()
+                return {"mean": mean, "stddev": tf.sqrt(tf.add_n(parts))} | parts._asdict()
+            label = tf.gather(tf.constant(self.classes), tf.argmax(mean, -1))
+            return {"probabilities": mean, "label": label} | parts._asdict()
 
-        spec = tf.TensorSpec([None, *self._model.encoding.input_shape], name="x")
-        module.predict = tf.function(predict, input_signature=[spec], autograph=False)
-        tf.saved_model.save(module, os.fspath(path), signatures=module.predict)
+        _serving.save(module, self._model.x, summarise, path)
 
-    def _outputs(self, x: Any) -> tf.Tensor:
-        encoding = self._model.encoding
-        inputs = encoding.inputs(x)
-        check_size(self.num_members, (inputs.shape[0] or 0) * encoding.num_outputs, "predictions")
-        outputs = self._model.outputs_in_chunks(tf.convert_to_tensor(self._parameters), inputs)
+    def _outputs(self, x: Any, dtype: tf.DType = tf.float32) -> tf.Tensor:
+        """A user's network computes in float32 whatever the `dtype`."""
+        model, inputs = self._model, self._model.x(x)
+        check_size(self.num_members, (inputs.shape[0] or 0) * model.y.size, "predictions")
+        inner = dtype if _architectures.takes_any_dtype(model.network) else tf.float32
+        outputs = model.outputs_in_chunks(tf.cast(self._parameters, inner), tf.cast(inputs, inner))
         if tf.executing_eagerly() and not np.isfinite(outputs).all():
             raise FloatingPointError("The networks overflow at this x. Is it in the fitted units?")
-        return outputs
+        return tf.cast(outputs, dtype)
 
-    def _in_own_units(self, outputs: tf.Tensor) -> tf.Tensor:
-        return outputs * self._model.encoding.y_scale + self._model.encoding.y_center
+    def _normals(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The members' standardised means and noise, in float64 if y or `outputs` has that."""
+        dtype = tf.float64 if outputs.dtype == tf.float64 else self._model.y.dtype
+        return self._model.predicted(tf.cast(outputs, dtype), self._levels)
+
+    def _moments(self, outputs: tf.Tensor) -> tuple[tf.Tensor, Uncertainty]:
+        """The predictive mean or probabilities, and their uncertainty."""
+        if self._levels is None:
+            mean = tf.reduce_mean(tf.nn.softmax(outputs), 0)
+            within = tf.reduce_mean(tfd.Categorical(outputs).entropy(), 0)
+            total = tfd.Categorical(probs=mean).entropy()
+            return mean, Uncertainty(tf.maximum(total - within, 0), within)
+        members = self._model.y.distribution(*self._normals(outputs))
+        mean, between = tf.nn.moments(members.mean(), [0])
+        within = tf.ensure_shape(tf.reduce_mean(members.variance(), 0), mean.shape)
+        return _squeezed(mean), Uncertainty(_squeezed(between), _squeezed(within))
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, tf.Tensor]]:
         """What `save` writes: a JSON header and named arrays."""
         model = self._model
+        maps = {"x": model.x.describe(), "y": dataclasses.asdict(model.y)}
         header = {
             "format_version": FORMAT_VERSION,
-            "encoding": dataclasses.asdict(model.encoding),
+            "encoding": maps | {"varies": model.varies, "power": model.power},
             "network": _architectures.describe(model.network),
             "info": self.info,
         }
-        arrays = {"parameters": self._parameters, "noise": self._noise, "given_noise": model.noise}
+        arrays = {
+            "parameters": self._parameters,
+            "noise": self._levels,
+            "given_noise": model.noise,
+            "typical_noise": self._typical_noise,
+        }
         return header, {name: array for name, array in arrays.items() if array is not None}
 
 

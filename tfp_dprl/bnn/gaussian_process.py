@@ -39,7 +39,7 @@ def fit_gp(
 
     The arguments are those of `fit_dp`.
     """
-    model, inputs, targets = Model.prepare(x, y, "regression", (), noise)
+    model, inputs, targets = Model.prepare(x, y, "regression", None, noise, may_vary=False)
     num_rows = len(inputs)
     if num_rows > MAX_ROWS or targets.shape[1] != 1:
         raise ValueError(
@@ -101,9 +101,8 @@ def fit_gp(
     heights = amplitude**2 * tf.cast(tf.transpose(heights), tf.float32)
     info = {
         "method": "gp",
-        "amplitude": float(amplitude) * model.encoding.y_scale[0],
-        "length_scales": (
-            lengths.numpy().reshape(model.encoding.input_shape) * model.encoding.x_scale
-        ).tolist(),
+        "amplitude": float(amplitude) * model.y.scale[0],
+        "length_scales": (lengths.numpy().reshape(model.x.shape) * model.x.scale).tolist(),
     }
-    return Fit(model, tf.concat([without_heights, heights], -1), level[None], info)
+    members = tf.concat([without_heights, heights], -1), level[None]
+    return Fit(model, *members, info, model.typical_noise(*members, inputs))

@@ -78,4 +78,4 @@ def fit_hmc(
                     draws.append(points)
             bar.update()
     info = {"method": "hmc", "acceptance": float(tf.reduce_mean(accepted))}
-    return Fit(model, *space.decode(tf.concat(draws, 0)), info)
+    return space.fit(tf.concat(draws, 0), info, inputs)

@@ -7,6 +7,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
+from tfp_dprl import _tables
 from tfp_dprl._checks import check_fraction
 from tfp_dprl.bnn.fit import Fit
 
@@ -24,11 +25,16 @@ def evaluate(fit: Fit, x: Any, y: Any, *, level: float = 0.9) -> dict[str, float
     """
     check_fraction("level", level)
     outputs, targets = _outputs_and_targets(fit, x, y)
-    y_scale = np.array(fit._model.encoding.y_scale)
-    log_likelihoods = fit._model.log_likelihood(outputs, targets, fit._noise)
-    nll = np.log(y_scale).sum() - np.mean(tfp.math.reduce_logmeanexp(log_likelihoods, 0))
     if fit.classes is None:
-        errors = (np.mean(outputs, 0) - targets.numpy()) * y_scale
+        normals = tfd.Normal(*fit._normals(outputs))
+        log_likelihoods = tf.reduce_sum(normals.log_prob(tf.cast(targets, normals.dtype)), -1)
+    else:
+        log_likelihoods = fit._model.log_likelihood(outputs, targets, None)
+    nll = -np.mean(tfp.math.reduce_logmeanexp(log_likelihoods, 0))
+    nll -= fit._model.y.log_jacobian(targets) / len(targets)
+    if fit.classes is None:
+        mean, _ = fit._moments(tf.cast(outputs, tf.float64))
+        errors = np.reshape(mean, targets.shape) - _tables.as_numbers(y, "y")
         needed = _level_needed(fit, outputs, targets)
         scores = {"rmse": np.sqrt(np.mean(errors**2)), "coverage": np.mean(needed <= level)}
         gap = np.mean(abs(_coverages(needed) - _LEVELS))
@@ -52,14 +58,14 @@ def calibration_curve(fit: Fit, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]
 
 
 def _outputs_and_targets(fit: Fit, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    _, targets = fit._model.encoding.pair(x, y)
+    _, targets = fit._model.pair(x, y)
     return fit._outputs(x), targets
 
 
 def _level_needed(fit: Fit, outputs: tf.Tensor, targets: tf.Tensor) -> np.ndarray:
     """The level of the narrowest central interval that holds each target."""
-    assert fit._noise is not None
-    return abs(2 * np.mean(tfd.Normal(outputs, fit._noise[:, None]).cdf(targets), 0) - 1)
+    normals = tfd.Normal(*fit._normals(outputs))
+    return abs(2 * np.mean(normals.cdf(tf.cast(targets, normals.dtype)), 0) - 1)
 
 
 def _coverages(needed: np.ndarray) -> np.ndarray:

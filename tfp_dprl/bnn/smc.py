@@ -112,7 +112,8 @@ class SmcFit(Fit):
     ) -> None:
         self._space = WeightSpace(model, settings.prior_scale)
         self._settings, self._points, self._data = settings, points, data
-        super().__init__(model, *self._space.decode(points), info)
+        members = self._space.decode(points)
+        super().__init__(model, *members, info, model.typical_noise(*members, data[0]))
 
     @property
     def log_evidence(self) -> float | None:
@@ -124,10 +125,10 @@ class SmcFit(Fit):
     ) -> "SmcFit":
         """Returns the posterior given these rows as well, tempered from the present particles.
 
-        This fit is left as it is. The scaling of x and y, and the classes, stay those of the
-        first data.
+        This fit is left as it is. The scaling of x and y, the categories and the classes stay
+        those of the first data.
         """
-        new = self._model.encoding.pair(x, y)
+        new = self._model.pair(x, y)
         data = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), self._data, new)
         return _condition(
             self._space,
@@ -230,8 +231,7 @@ def _condition(
             seed=seed,
         )
     if log_evidence is not None and batch_size == num_rows:
-        units = (num_rows - num_seen) * np.log(space.model.encoding.y_scale).sum()
-        log_evidence += float(state.log_evidence) - float(units)
+        log_evidence += float(state.log_evidence) + space.model.y.log_jacobian(data[1][num_seen:])
     else:
         log_evidence = None
     # The driver resamples before every move, so the particles end with equal weights.

@@ -33,7 +33,8 @@ def fit_vi(
 ) -> Fit:
     """Fits an independent normal to each weight of `fit_smc`'s model, and draws members from it.
 
-    The arguments are those of `fit_dp` and `fit_smc`.
+    The arguments are those of `fit_dp` and `fit_smc`, but `num_steps` is by default twice the rows,
+    from 4,000 to 8,000.
     """
     model, inputs, targets = Model.prepare(x, y, task, network, noise)
     space = WeightSpace(model, prior_scale)
@@ -153,10 +154,10 @@ def _fit_family(
     *_, (steps, family) = _descent.descend(
         loss,
         start(tf.random.stateless_normal([space.size], start_seed, stddev=0.5)),
-        num_steps=_descent.default_steps(len(data[0])) if num_steps is None else num_steps,
+        num_steps=min(max(2 * len(data[0]), 4000), 8000) if num_steps is None else num_steps,
         learning_rate=learning_rate,
         seed=fit_seed,
         progress=progress,
     )
     points = draw(family, num_members, draw_seed)
-    return Fit(space.model, *space.decode(points), {"method": method, "num_steps": steps})
+    return space.fit(points, {"method": method, "num_steps": steps}, data[0])

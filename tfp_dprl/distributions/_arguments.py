@@ -23,7 +23,22 @@ def as_tensor(value: TensorLike, dtype: tf.DType | None = None) -> tf.Tensor:
         return value if dtype in (None, value.dtype) else tf.cast(value, dtype)
     if dtype is not None and dtype != tf.string:
         value = np.asarray(value, dtype.as_numpy_dtype)
-    return tf.convert_to_tensor(value)
+    tensor = tf.convert_to_tensor(value)
+    if dtype is None and tensor.dtype == tf.float32 and not hasattr(value, "dtype"):
+        plain = not any(map(tf.is_tensor, tf.nest.flatten(value)))
+        return tf.constant(value, tf.float64) if plain and is_blurred(value) else tensor
+    return tensor
+
+
+def is_blurred(values: Any) -> bool:
+    """Whether these are known numbers whose differences float32 would lose beside their size."""
+    known = np.asarray(tf.get_static_value(values) if tf.is_tensor(values) else values)
+    if known.dtype.kind not in "iuf" or known.dtype == np.float32 or not known.ndim:
+        return False
+    with np.errstate(invalid="ignore"):
+        rows = known.astype(np.float64)
+        spread = rows.std(0) if len(rows) else np.zeros(())
+        return bool(np.any((spread > 0) & (abs(rows).min(0, initial=np.inf) > 1e5 * spread)))
 
 
 def read(value: TensorLike, dtype: tf.DType) -> tf.Tensor:

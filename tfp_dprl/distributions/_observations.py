@@ -1,5 +1,6 @@
 """Observations `[n, ...]` with optional multiplicities `[..., n]`."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,13 @@ def _convert_part(part: TensorLike, dtype: tf.DType, event_shape: tf.TensorShape
     known = tf.get_static_value(part) if dtype.is_integer else None
     if known is not None and not np.array_equal(known, np.round(known)):
         raise ValueError(f"observations must be whole numbers: the other atoms are {dtype.name}.")
+    if dtype == tf.float32 and not _arguments.is_reference(part) and _arguments.is_blurred(part):
+        warnings.warn(
+            "float32 cannot tell these observations apart beside their size, so results will be "
+            "wrong. Subtract their offset, or give the other atoms the dtype float64.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     part = _arguments.as_tensor(part, dtype)
     if part.shape.rank == 0 or not part.shape[1:].is_compatible_with(event_shape):
         raise ValueError(

@@ -36,6 +36,8 @@ class BayesianBootstrap(RandomMeasure):
         parameters = dict(locals())
         data = _arguments.as_nest(observations)
         dtype = _arguments.float_dtype(counts, data)
+        if any(map(_arguments.is_blurred, tf.nest.flatten(data))):
+            dtype = tf.float64
         self._observations = self._no_dependency(data) if tf.nest.is_nested(data) else data
         self._counts = None if counts is None else _arguments.as_tensor(counts, dtype)
         super().__init__(

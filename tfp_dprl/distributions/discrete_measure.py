@@ -94,7 +94,16 @@ class DiscreteMeasure(tfd.AutoCompositeTensorDistribution):
             self._check_leading_axes(values, "The result of `fn`")
             values = values if values.dtype.is_floating else tf.cast(values, weights.dtype)
             shares = with_rank(tf.cast(weights, values.dtype), values.shape.rank)
-            return tf.reduce_sum(tf.math.multiply_no_nan(values, shares), self._axis)
+
+            def total(terms: tf.Tensor) -> tf.Tensor:
+                return tf.reduce_sum(tf.math.multiply_no_nan(terms, shares), self._axis, True)
+
+            # The weights sum to 1 only roughly, which a large offset would turn into noise.
+            rough = total(values)
+            origin = tf.stop_gradient(
+                tf.where(tf.math.is_finite(rough), rough, tf.zeros_like(rough))
+            )
+            return tf.squeeze(origin + total(values - origin), self._axis)
 
         return tf.nest.map_structure(average, fn(self._read_atoms()))
 

@@ -1,0 +1,142 @@
+"""The map from a user's x to the standardised numbers that networks see."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from scipy import special
+
+from tfp_dprl import _tables
+from tfp_dprl._checks import MAX_VALUES
+from tfp_dprl.bnn import _columns, _scales
+from tfp_dprl.bnn._columns import Category, Column, Number
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """Fixed by the training data.
+
+    Attributes:
+      shape: Of one row, as networks see it.
+      names: Of x's columns, if it was a DataFrame.
+      columns: What each holds. None if rows have more than one axis, and so hold only numbers.
+      center, scale: One number for each position on the last axis.
+      tamed: The positions with heavy tails, which then go through asinh.
+    """
+
+    shape: list[int]
+    names: list[str] | None
+    columns: list[Column] | None
+    center: list[float]
+    scale: list[float]
+    tamed: list[bool]
+
+    @classmethod
+    def of(cls, x: Any, *, may_tame: bool) -> "Inputs":
+        table, columns = _tables.as_frame(x), None
+        if table is None:
+            values = _tables.as_numbers(x, "x")
+            flags = [False] * values.shape[-1]
+        else:
+            columns = [_columns.recognise(column) for _, column in table.items()]
+            flags = [flag for column in columns for flag in column.flags]
+            values = _expanded(columns, _read(columns, table)).numpy()
+        found = [
+            (0.0, 1.0, False) if is_flag else _scales.of_column(part.ravel(), may_tame=may_tame)
+            for is_flag, part in zip(flags, np.moveaxis(values, -1, 0), strict=True)
+        ]
+        center, scale, tamed = map(list, zip(*found, strict=True))
+        return cls(
+            shape=list(values.shape[1:]),
+            names=_tables.column_names(x),
+            columns=columns,
+            center=center,
+            scale=scale,
+            tamed=tamed,
+        )
+
+    @classmethod
+    def restore(cls, fields: dict[str, Any]) -> "Inputs":
+        columns = fields["columns"] and [
+            _columns.KINDS[kind](**column) for kind, column in fields["columns"]
+        ]
+        return cls(**fields | {"columns": columns})
+
+    def describe(self) -> dict[str, Any]:
+        columns = self.columns and [(c.kind, dataclasses.asdict(c)) for c in self.columns]
+        return vars(self) | {"columns": columns}
+
+    @property
+    def flags(self) -> list[bool]:
+        return [flag for column in self.columns or () for flag in column.flags]
+
+    @property
+    def raw_shape(self) -> list[int]:
+        return self.shape if self.columns is None else [len(self.columns)]
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(type(column) is Number for column in self.columns or ())
+
+    def __call__(self, x: Any) -> tf.Tensor:
+        """`[rows, *shape]` in float64, with NaN for what is unlike anything that was fitted."""
+        table = None
+        if tf.is_tensor(x) and not tf.executing_eagerly():
+            if not self.is_numeric:
+                raise ValueError("This fit has text or dates: in a graph, call its export.")
+            values = tf.cast(x[:, None] if x.shape.rank == 1 else x, tf.float64)
+        else:
+            table = _tables.as_frame(_tables.select(x, self.names)) if self.columns else None
+            values = _tables.as_numbers(x, "x") if table is None else table
+        if not tf.TensorShape(self.raw_shape).is_compatible_with(values.shape[1:]):
+            raise ValueError(
+                f"x must have shape [rows, {str(self.raw_shape)[1:]} as it had when fitted; "
+                f"got {list(np.shape(x))}."
+            )
+        if self.columns is None:
+            return self._standardised(values)
+        return self.of_columns(
+            tf.unstack(values, axis=1) if table is None else _read(self.columns, table)
+        )
+
+    def of_columns(self, arrays: list[Any]) -> tf.Tensor:
+        """The same, from what each column's `read` gives."""
+        assert self.columns is not None
+        return self._standardised(_expanded(self.columns, arrays))
+
+    def stand_ins(self, members: int) -> np.ndarray:
+        """`[members, size]`: each member's own guess at an unknown value, so that they disagree.
+
+        A new level is as likely to resemble one fitted level as another.
+        """
+        rng, parts = np.random.default_rng(0), []
+        for column in self.columns or ():
+            shares = (rng.permutation(members) + 0.5) / members
+            if isinstance(column, Category):
+                size = len(column.levels)
+                picks = (shares * (size + column.num_rare)).astype(int)
+                parts.append(picks[:, None] == np.arange(size))
+            else:
+                parts.append(special.ndtri(shares)[:, None] * ~np.array(column.flags))
+        return np.concatenate(parts, 1, dtype=float)
+
+    def _standardised(self, values: Any) -> tf.Tensor:
+        scores = (tf.convert_to_tensor(values) - np.array(self.center)) / np.array(self.scale)
+        return tf.where(self.tamed, tf.asinh(scores), scores) if any(self.tamed) else scores
+
+
+def _read(columns: list[Column], table: pd.DataFrame) -> list[np.ndarray]:
+    width = sum(len(column.flags) for column in columns)
+    if len(table) * width > MAX_VALUES:
+        raise ValueError(
+            f"x has {len(table):,} rows, and its columns become {width:,} numbers each: over the "
+            f"limit of {MAX_VALUES:,}. Use fewer rows at a time, or drop text with many levels."
+        )
+    return [kind.read(column) for kind, (_, column) in zip(columns, table.items(), strict=True)]
+
+
+def _expanded(columns: list[Column], arrays: list[Any]) -> tf.Tensor:
+    pairs = zip(columns, arrays, strict=True)
+    return tf.concat([column.expand(tf.convert_to_tensor(array)) for column, array in pairs], 1)

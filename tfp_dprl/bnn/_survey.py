@@ -1,0 +1,80 @@
+"""A quick look at a regression before it is fitted: does y need a warp, and does its noise vary?
+
+A small forest stands in for the networks. Each choice is scored by the likelihood of its
+out-of-bag errors, in y's own units.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from sklearn.ensemble import ExtraTreesRegressor
+
+from tfp_dprl import _tables
+from tfp_dprl.bnn import _scales
+from tfp_dprl.bnn._targets import Warp
+
+MIN_ROWS, _MOST_ROWS = 50, 2000
+_DEGREES = 8  # Of the errors' Student t, so that one wild row does not decide.
+_GAIN_PER_ROW, _GAIN = 0.01, 5.0  # In nats: what a richer model must bring.
+
+
+def choose_warp(x: np.ndarray, y: Any) -> Warp | None:
+    """None, one about 0 for skew, or one about the median for tails on both sides."""
+    y = _tables.as_numbers(y, "y").ravel()
+    median = float(np.median(y))
+    spread = _scales.robust_spread(y - median)
+    if spread <= 1e-12 * abs(median) or abs(y - median).max() < 2 * spread or not np.ptp(y):
+        return None
+    x, some = _some(x), _some(y)
+    margin = 10 * _GAIN_PER_ROW + _GAIN / len(some)
+    if abs(y - median).max() > 50 * spread:  # Squared errors would see those rows alone.
+        margin = -np.inf
+    scores: dict[Warp | None, float] = {None: _likelihood(_errors(x, some)) + margin}
+    for origin, width in [(0.0, float(np.quantile(abs(y[y != 0]), 0.1))), (median, 2 * spread)]:
+        values = np.arcsinh((y - origin) / width)
+        most_noise = min(2 * _scales.robust_spread(values - np.median(values)), 2.5)
+        low, high = values.min() - np.ptp(values) / 2, values.max() + np.ptp(values) / 2
+        warp = Warp(origin=origin, width=width, low=low, high=high, most_noise=most_noise)
+        scores[warp] = _likelihood(_errors(x, warp(some))) + warp.log_slopes(some).mean()
+    return max(scores, key=scores.__getitem__)
+
+
+def noise_varies(x: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether the size of the errors can be told from x, in any of the first few outputs."""
+    x = _some(x)
+    for column in _some(targets).T[:3]:
+        errors = _errors(x, column)
+        sizes = np.log(abs(errors) + 0.1 * _scales.robust_spread(errors))
+        foreseen = sizes - _errors(x, sizes, leaf=20)
+        gain = _likelihood(errors / np.exp(foreseen)) - foreseen.mean() - _likelihood(errors)
+        if gain > _GAIN_PER_ROW + _GAIN / len(x):
+            return True
+    return False
+
+
+def _some(rows: np.ndarray) -> np.ndarray:
+    return rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
+
+
+def _errors(x: np.ndarray, y: np.ndarray, leaf: int = 2) -> np.ndarray:
+    offsets = y - np.median(y)
+    spread = _scales.robust_spread(offsets)
+    forest = ExtraTreesRegressor(
+        30,
+        min_samples_leaf=leaf,
+        max_features=min(x.shape[1], 30),
+        bootstrap=True,
+        oob_score=True,
+        random_state=0,
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
+        return offsets - spread * forest.fit(x, offsets / spread).oob_prediction_
+
+
+def _likelihood(errors: np.ndarray) -> float:
+    """The mean log density, at the best scale."""
+    scales = _scales.robust_spread(errors) * np.geomspace(0.25, 8, 60)
+    return stats.t.logpdf(errors[:, None], _DEGREES, scale=scales).mean(0).max()

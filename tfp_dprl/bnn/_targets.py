@@ -1,0 +1,160 @@
+"""The map between a user's y and what networks give: classes, or standardised measurements."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
+
+from tfp_dprl import _tables
+from tfp_dprl.bnn import _scales
+
+MAX_CLASSES = 1000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Warp:
+    """asinh((y - origin) / width): like a logarithm far from the origin, and defined for any y.
+
+    Attributes:
+      low, high, most_noise: Limits on a member's prediction, on that scale. Its mean in y's units
+        grows as exp(mean + noise**2 / 2), so one wild member would ruin the mixture's.
+    """
+
+    origin: float
+    width: float
+    low: float
+    high: float
+    most_noise: float
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        return np.arcsinh((y - self.origin) / self.width)
+
+    def log_slopes(self, y: np.ndarray) -> np.ndarray:
+        return -np.log(np.hypot(y - self.origin, self.width))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Targets:
+    """Fixed by the training data.
+
+    Attributes:
+      center, scale: One number for each output, after any warp.
+      classes: The sorted labels, or None for regression.
+      warp: Only for one output.
+    """
+
+    center: list[float]
+    scale: list[float]
+    classes: list[Any] | None = None
+    warp: Warp | None = None
+
+    @classmethod
+    def of(cls, y: Any, task: str | None, warp: Warp | None = None) -> "Targets":
+        if task not in (None, "regression", "classification"):
+            raise ValueError(f'task must be "regression" or "classification", got {task!r}.')
+        if task == "classification" or (task is None and _tables.holds_labels(y)):
+            classes = sorted(set(_tables.as_labels(y).tolist()))
+            if len(classes) > MAX_CLASSES:
+                raise ValueError(
+                    f"y has {len(classes):,} distinct labels and the limit is {MAX_CLASSES:,}. "
+                    'For measurements use task="regression".'
+                )
+            return cls(center=[0.0] * len(classes), scale=[1.0] * len(classes), classes=classes)
+        values = _tables.as_numbers(y, "y")
+        columns = (warp(values) if warp else values).reshape(-1, values.shape[-1]).T
+        center, scale, _ = zip(
+            *(_scales.of_column(c, may_tame=False) for c in columns), strict=True
+        )
+        return cls(center=list(center), scale=list(scale), warp=warp)
+
+    @classmethod
+    def restore(cls, fields: dict[str, Any]) -> "Targets":
+        return cls(**fields | {"warp": fields["warp"] and Warp(**fields["warp"])})
+
+    @property
+    def size(self) -> int:
+        return len(self.center)
+
+    @property
+    def dtype(self) -> tf.DType:
+        """Of predictions: float32 unless that would blur y."""
+        center, scale = (
+            ([self.warp.origin], [self.warp.width]) if self.warp else (self.center, self.scale)
+        )
+        return tf.float64 if _scales.needs_double(center, scale) else tf.float32
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        """The number that stands for each class: its label if float32 holds it, or its index."""
+        assert self.classes is not None
+        labels = np.array(self.classes)
+        if labels.dtype.kind in "biuf" and np.array_equal(labels, labels.astype(np.float32)):
+            return labels.astype(np.float32)
+        return np.arange(len(labels), dtype=np.float32)
+
+    def __call__(self, y: Any) -> tf.Tensor:
+        """`[rows, size]`: standardised values, or one-hot classes."""
+        if self.classes is None:
+            values = _tables.as_numbers(y, "y")
+            if values.shape[1:] != (self.size,):
+                raise ValueError(f"y must have shape [rows, {self.size}], got {list(np.shape(y))}.")
+            values = self.warp(values) if self.warp else values
+            return tf.constant((values - self.center) / self.scale, tf.float32)
+        labels = _tables.as_labels(y)
+        indices = pd.Index(self.classes).get_indexer(labels)
+        if (indices < 0).any():
+            raise ValueError(
+                f"y has the label {labels.tolist()[indices.argmin()]!r}, which is not among the "
+                f"fitted classes {self.classes!r:.200}."
+            )
+        return tf.one_hot(indices, self.size)
+
+    def log_jacobian(self, targets: tf.Tensor) -> float:
+        """What the log density of these rows gains when they are put in y's units."""
+        total = -len(targets) * np.log(self.scale).sum()
+        if self.warp:
+            total += self.warp.log_slopes(
+                self.in_own_units(tf.cast(targets, tf.float64)).numpy()
+            ).sum()
+        return float(total)
+
+    def in_own_units(self, targets: tf.Tensor) -> tf.Tensor:
+        values = targets * self.scale + self.center
+        return self.warp.origin + self.warp.width * tf.sinh(values) if self.warp else values
+
+    def limited(self, means: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Within the limits of the warp, if there is one."""
+        if not self.warp:
+            return means, noise
+        (center,), (scale,) = self.center, self.scale
+        low, high = ((limit - center) / scale for limit in (self.warp.low, self.warp.high))
+        return tf.clip_by_value(means, low, high), tf.minimum(noise, self.warp.most_noise / scale)
+
+    def distribution(self, means: tf.Tensor, noise: tf.Tensor) -> tfd.Distribution:
+        """That of y, if its standardised value is normal. Several outputs lie on the last axis."""
+        center, scale = (tf.constant(x, means.dtype) for x in (self.center, self.scale))
+        if self.size == 1:
+            center, scale = center[0], scale[0]
+        means, noise = means * scale + center, noise * scale
+        if not self.warp:
+            return tfd.Normal(means, noise)
+        origin, width = (tf.constant(x, means.dtype) for x in (self.warp.origin, self.warp.width))
+        return tfd.JohnsonSU(-means / noise, 1 / noise, origin, width)
+
+    def noise(self, noise: Any) -> tf.Tensor:
+        """A noise level given in y's units, standardised: `[size]`."""
+        if self.classes is not None:
+            raise ValueError("noise applies to regression only: leave it out for classification.")
+        values = np.asarray(noise)
+        if (
+            values.dtype.kind not in "iuf"
+            or values.shape not in ((), (self.size,))
+            or not np.all((values > 0) & np.isfinite(values))
+        ):
+            raise ValueError(
+                f"noise must be a standard deviation above 0, or one for each output; got {noise}."
+            )
+        return tf.constant(values / np.array(self.scale), tf.float32)
