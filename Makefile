@@ -26,7 +26,7 @@ test: $(READY)
 	$(PYTEST)
 
 test-slow: $(READY)
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --dist worksteal
 
 test-install: $(READY)
 	$(PYTEST) -m install --dist load

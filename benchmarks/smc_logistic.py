@@ -165,7 +165,7 @@ def measure(name, python, options, truth):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peer-python", help="a Python that has blackjax; else ours runs alone")
-    parser.add_argument("--seeds", type=int, default=100, help="runs of each sampler")
+    parser.add_argument("--seeds", type=int, default=40, help="runs of each sampler")
     parser.add_argument("--particles", type=int, default=1200, help="ours; BlackJAX has 1,000")
     parser.add_argument("--peer-step-size", type=float, default=0.08, help="BlackJAX's HMC step")
     parser.add_argument("--worker", choices=BUILDERS, help=argparse.SUPPRESS)

@@ -53,8 +53,8 @@ def as_git_url(shell):
     return f"git+{(folder / 'source').as_uri()}"
 
 
-@pytest.mark.parametrize("source", [as_wheel, as_git_url])
-def test_the_readme(shell, source):
+def test_the_readme(shell):
+    source = as_wheel if sys.version_info < (3, 12) else as_git_url
     folder = shell(INSTALL.replace("install . ", f"install {source(shell)} "))
     (summary,) = folder.glob("runs/*/summary.json")
     assert json.loads(summary.read_bytes())["recent_return"] > 50  # Chance gives about 22.

@@ -13,7 +13,16 @@ ROOT = pathlib.Path(tfp_dprl.__file__).parent
 LAYERS = [
     *("__main__", "cli", "experiments", "plots", "export", "environments", "agents", "policies"),
     *("rl", "bnn", "mixtures", "networks", "smc", "mcmc", "distributions", "bijectors"),
-    *("_archives", "_tables", "_checks", "_progress", "_seeds", "_stack", "__init__"),
+    *(
+        "_archives",
+        "_tables",
+        "_checks",
+        "_progress",
+        "_seeds",
+        "_signatures",
+        "_stack",
+        "__init__",
+    ),
 ]
 
 

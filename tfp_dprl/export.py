@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_dprl import _seeds
+from tfp_dprl import _seeds, _signatures
 from tfp_dprl._checks import check_number
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import history
@@ -27,7 +27,8 @@ def save_policy(policy: Any, path: str | os.PathLike[str], *, epsilon: float = 0
 
     It holds the networks and their scales, not the agent's data. Its signatures take any
     batch size. A nested observation comes in as one argument per leaf, named by its path:
-    `observation_image`, `observation_0`.
+    `observation_image`, `observation_0`. A space, or any other character that a name cannot have,
+    becomes "_".
 
     | Signature | Arguments | Results |
     |---|---|---|
@@ -84,7 +85,7 @@ def _save(
     specs = tf.nest.flatten(spec)
     inputs = [
         tf.TensorSpec([batch_size, *leaf.shape], leaf.dtype, name)
-        for name, leaf in zip(tr.leaf_names(spec), specs, strict=True)
+        for name, leaf in zip(_signatures.input_names(tr.leaf_names(spec)), specs, strict=True)
     ]
 
     def signature(function: Callable[..., Any], *more: tf.TensorSpec, acts: bool = True) -> Any:

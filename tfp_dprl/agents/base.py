@@ -159,6 +159,9 @@ class EnsembleAgent(tf_agent.TFAgent):
             debug_summaries=debug_summaries,
             train_step_counter=train_step_counter,
         )
+        # TF-Agents updates a saved collect policy from checkpoints of `policy`. The seeds there are
+        # the posterior's, which move on, or every update would be followed by the same draws.
+        self.policy._running = lambda: self.collect_policy._episode_state(self.posterior.seeds)
         signature = [*_specs.frame_signature(self.collect_data_spec), tf.TensorSpec([None])]
         self._compiled_train, self._compiled_loss = (
             tf.function(function, input_signature=[signature], autograph=False)

@@ -1,12 +1,11 @@
 """A fit as a SavedModel that takes raw inputs."""
 
 import os
-import re
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
+from tfp_dprl import _signatures
 from tfp_dprl.bnn import _columns, _scales
 from tfp_dprl.bnn._inputs import Inputs
 
@@ -36,7 +35,9 @@ def save(
             name: tf.TensorSpec(
                 [None], tf.float64 if type(kind) is _columns.Number else tf.string, key
             )
-            for (name, kind), key in zip(columns.items(), _keys(names), strict=True)
+            for (name, kind), key in zip(
+                columns.items(), _signatures.input_names(names), strict=True
+            )
         }
         module.predict_columns = tf.function(of_columns, [specs], autograph=False)
         signatures["columns"] = signatures["serving_default"] = module.predict_columns
@@ -46,14 +47,3 @@ def save(
         module.predict = tf.function(lambda x: summarise(standardise(x)), [spec], autograph=False)
         signatures["serving_default"] = module.predict
     tf.saved_model.save(module, os.fspath(path), signatures=signatures)
-
-
-def _keys(names: list[str]) -> list[str]:
-    """A signature's inputs must be distinct ASCII identifiers, whatever their case."""
-    keys: dict[str, Any] = {}
-    for name in names:
-        key = re.sub(r"^(?![A-Za-z])", "x_", re.sub(r"\W", "_", name, flags=re.ASCII))
-        while key.lower() in keys:
-            key += "_"
-        keys[key.lower()] = key
-    return list(keys.values())

@@ -83,10 +83,15 @@ class _GymEnvironment(ReplayableEnvironment):
         self._is_gym = isinstance(environment, gym.Env)
         self._entropy = entropy
         self._episodes = 0
+        self._info: dict[str, Any] = {}
 
     @property
     def metadata(self) -> dict[str, Any]:
         return self._environment.metadata
+
+    def get_info(self) -> dict[str, Any]:
+        """What the last `reset` or `step` gave."""
+        return self._info
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {"entropy": self._entropy}
@@ -113,8 +118,10 @@ class _GymEnvironment(ReplayableEnvironment):
         if self._is_gym:
             # Many Gym environments predate `reset(seed=...)`.
             self._environment.seed(seed)
-            return self._mask.join(self._environment.reset(), {})
-        return self._mask.join(*self._environment.reset(seed=seed))
+            observation, self._info = self._environment.reset(), {}
+        else:
+            observation, self._info = self._environment.reset(seed=seed)
+        return self._mask.join(observation, self._info)
 
     def _advance(self, action: Any) -> tuple[bool, float, float, Any]:
         if self._is_gym:
@@ -123,5 +130,5 @@ class _GymEnvironment(ReplayableEnvironment):
         else:
             observation, reward, terminated, truncated, info = self._environment.step(action)
             over = terminated or truncated
-        observation = self._mask.join(observation, info, is_over=over)
+        observation, self._info = self._mask.join(observation, info, is_over=over), info
         return over, reward, 0.0 if terminated else 1.0, observation

@@ -77,7 +77,7 @@ class ReplayableEnvironment(py_environment.PyEnvironment):
     ) -> ts.TimeStep:
         return ts.TimeStep(
             step_type,
-            np.asarray(reward, np.float32),
+            spaces.rewards(reward, ()),
             np.asarray(discount, np.float32),
             spaces.conform(self._observation_spec, observation),
         )

@@ -30,6 +30,7 @@ class VectorEnvironment(py_environment.PyEnvironment):
             )
         self._environment, self._mode = environment, getattr(mode, "value", mode)
         self._seed: int | None = seed
+        self._info: dict[str, Any] = {}
         self._action_spec = spaces.action_spec(environment.single_action_space)
         self._raw_spec = spaces.spec(environment.single_observation_space, "observation")
         self._mask = Mask(mask, self._raw_spec, self._action_spec)
@@ -47,6 +48,10 @@ class VectorEnvironment(py_environment.PyEnvironment):
 
     def action_spec(self) -> Any:
         return self._action_spec
+
+    def get_info(self) -> dict[str, Any]:
+        """What the last `reset` or `step` gave, in Gymnasium's vector form."""
+        return self._info
 
     def render(self, mode: str = "rgb_array") -> Any:
         return self._environment.render()
@@ -93,7 +98,7 @@ class VectorEnvironment(py_environment.PyEnvironment):
 
     def _copies(self, observation: Any, info: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
         """Each copy's own observation and info."""
-        observation = spaces.conform(self._raw_spec, observation)
+        observation, self._info = spaces.conform(self._raw_spec, observation), info
         return [
             (tf.nest.map_structure(lambda x, i=i: x[i], observation), _info_of(info, i))
             for i in range(self.batch_size)

@@ -26,8 +26,8 @@ class Template(Network):
       input_spec: The `tf.TensorSpec` of one input, or a nest of them.
 
     Raises:
-      ValueError: If the model is recurrent, trains a batch normalisation, or keeps its
-        variables where they cannot be substituted.
+      ValueError: If the model is recurrent, trains a batch normalisation, declares a regularizer, a
+        constraint or half precision, or keeps its variables where they cannot be substituted.
     """
 
     def __init__(self, model: Any, input_spec: Any) -> None:
@@ -71,6 +71,7 @@ class KerasFunction:
         self._model = model
         self._is_tf_agents = hasattr(model, "state_spec") and hasattr(model, "create_variables")
         _check_stateless(model)
+        _check_declarations(model)
         probe = tf.nest.map_structure(_probe, input_spec)
         outputs = self._build(probe, input_spec)
         if not tf.is_tensor(outputs) or outputs.shape[:1] != [2]:
@@ -78,6 +79,7 @@ class KerasFunction:
                 "The network must return one tensor of shape [batch, outputs], got "
                 f"{tf.nest.map_structure(lambda x: getattr(x, 'shape', x), outputs)}."
             )
+        _check_declarations(model)  # Again: building may have made layers and added losses.
         self.variables, self.output_shape = list(model.trainable_variables), outputs.shape[1:]
         # As constants they travel with any graph, so an export need not track the model.
         self._frozen = {id(v): v.numpy() for v in model.non_trainable_variables}
@@ -196,3 +198,25 @@ def _check_stateless(model: Any) -> None:
             "Batch normalisation is not supported: its moving statistics are not parameters, so "
             "members cannot have their own. Freeze it, or use LayerNormalization instead."
         )
+
+
+def _check_declarations(model: Any) -> None:
+    """Keras applies these through the variables or its own training, and neither is used here."""
+    for layer in (model, *model.submodules):
+        if getattr(layer, "compute_dtype", None) in ("float16", "bfloat16"):
+            raise ValueError(
+                f"Layer {layer.name!r} has the {layer.dtype_policy.name} policy, which is not "
+                'supported. Give the layers dtype="float32", or build them under that policy.'
+            )
+        declared = [
+            name.lstrip("_")
+            for name, value in vars(layer).items()
+            if name.endswith(("_regularizer", "_constraint")) and callable(value)
+        ]
+        if declared and getattr(layer, "trainable", True):
+            raise ValueError(
+                f"Layer {layer.name!r} has a {declared[0]}, which would not be applied. Remove it: "
+                "the posterior's prior and spread take its place."
+            )
+    if any(v.constraint for v in model.trainable_variables):
+        raise ValueError("A variable of the network has a constraint, which would not be applied.")

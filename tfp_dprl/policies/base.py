@@ -1,13 +1,14 @@
 """What both policies share: an ensemble to read, and a compiled `action`."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from tf_agents.policies import tf_policy
 from tf_agents.trajectories import policy_step
 from tf_agents.trajectories import time_step as ts
-from tf_agents.utils import nest_utils
+from tf_agents.utils import common, nest_utils
 
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._assertions import require
@@ -28,6 +29,7 @@ class EnsemblePolicy(tf_policy.TFPolicy):
     ) -> None:
         super().__init__(time_step_spec, action_spec, clip=False)
         self.model, self.members, self.log_weights = model, members, log_weights
+        self._running: Callable[[], list[tf.Variable]] = list  # The state of its episodes.
         self._compiled = _untracked(
             tf.function(self._choose_flat, autograph=False, reduce_retracing=True)
         )
@@ -72,6 +74,31 @@ class EnsemblePolicy(tf_policy.TFPolicy):
         """As for any `TFPolicy`. `policy_state` and `seed` are not used."""
         # TFPolicy's own checks and reset logic cost more than the network does.
         return self._action(time_step, policy_state, seed)
+
+    def variables(self) -> list[tf.Variable]:
+        """Alike in both of an agent's policies, so that one's checkpoint fits the other."""
+        return [*self._learnt(), *self._running()]
+
+    def update(
+        self,
+        policy: "EnsemblePolicy",
+        tau: float = 1.0,
+        tau_non_trainable: float | None = None,
+        sort_variables_by_name: bool = False,
+    ) -> tf.Operation:
+        """As for any `TFPolicy`. The members count as trainable, and episodes go on undisturbed."""
+        source, target = policy._learnt(), self._learnt()
+        rest = tau if tau_non_trainable is None else tau_non_trainable
+        return tf.group(
+            common.soft_variables_update(source[:1], target[:1], tau),
+            common.soft_variables_update(
+                source[1:], target[1:], rest, rest, sort_variables_by_name
+            ),
+        )
+
+    def _learnt(self) -> list[tf.Variable]:
+        weights = [] if self.log_weights is None else [self.log_weights]
+        return [self.members, *weights, *self.model.variables]
 
     def _values(self, observation: Any) -> tf.Tensor:
         """`[members, batch, choices]`, of observations that match the spec."""

@@ -66,6 +66,11 @@ class ThompsonPolicy(EnsemblePolicy):
         self.turn, self.turn_began, self.period = (
             tf.Variable(value, dtype=tf.int64, trainable=False) for value in (0, 0, redraw_period)
         )
+        self._running = lambda: self._episode_state(self.seeds)
+
+    def _episode_state(self, seeds: _seeds.Stream) -> list[tf.Variable]:
+        arrays = [array.variable for array in (self.held, self.clocks, self.trail)]
+        return [seeds.state, self.fits, *arrays, self.turn, self.turn_began, self.period]
 
     @property
     def _num_environments(self) -> tf.Tensor:

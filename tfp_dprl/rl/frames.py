@@ -53,8 +53,9 @@ def _windows(frames: Frames, steps: int, gamma: float, joins: tf.Tensor | None) 
     """Finds the transitions that complete at each frame after the first `steps`.
 
     A terminal transition completes at its own last frame. One that bootstraps completes
-    a frame later, when its next observation arrives. Since that depends on no later
-    frame, transitions come out in the same order however the frames were cut up.
+    a frame later, when its next observation arrives. One that was waiting for a step whose next
+    observation never comes completes without that step, once this shows. Since none depends on a
+    later frame, transitions come out in the same order however the frames were cut up.
 
     `joins[..., t, k - 1]` says whether a transition that starts k frames before frame t may
     take in that frame's step too. None lets all.
@@ -82,10 +83,12 @@ def _windows(frames: Frames, steps: int, gamma: float, joins: tf.Tensor | None) 
     now = tf.zeros_like(ago(frames.step_type, 0)) + tf.range(steps, length)
     terminates = ago(acted, 0) & (ago(frames.discount, 0) == 0)
     time_is_up = ago(frames.step_type, 0) == LAST
-    runs = []
-    for newest, valid in ((1, linked(1)), (0, terminates)):
+    runs, kinds = [], [(1, linked(1), steps), (0, terminates, steps)]
+    if steps > 1:
+        kinds.append((2, ago(goes_on, 1) & ~linked(1) & linked(2), steps - 1))
+    for newest, valid, longest in kinds:
         reward, discount = ago(frames.reward, newest), ago(frames.discount, newest)
-        for size in range(1, steps + 1):
+        for size in range(1, longest + 1):
             lag = newest + size - 1
             if size > 1:
                 valid &= linked(lag)
@@ -94,10 +97,12 @@ def _windows(frames: Frames, steps: int, gamma: float, joins: tf.Tensor | None) 
             is_complete = valid
             for earlier in range(1, size):
                 is_complete &= joined(lag, earlier)
-            if newest and size < steps:
+            if newest == 2:
+                is_complete &= joined(lag, size)
+            elif newest and size < steps:
                 is_complete &= time_is_up | tf.logical_not(joined(lag, size))
             # What follows a termination never matters, so it must not keep equal rows apart.
-            successor = now if newest else now - lag
+            successor = now + 1 - newest if newest else now - lag
             runs.append(_Windows(is_complete, now - lag, successor, reward, discount))
     return tf.nest.map_structure(lambda *x: tf.stack(x, -1), *runs)
 
@@ -133,7 +138,7 @@ def sampled_transitions(frames: Frames, steps: int, gamma: float) -> tuple[Trans
     """The transition that starts each row of a replay sample, and whether there is one."""
     frames = _after(_padding(frames, steps), frames)
     windows = _windows(frames, steps, gamma, None)
-    count, runs = tf.shape(frames.reward)[0], 2 * steps
+    count, runs = tf.shape(frames.reward)[0], windows.valid.shape[-1]
     starts_row = tf.reshape(windows.valid & (windows.start == steps), [count, -1])
     first = tf.argmax(starts_row, 1, tf.int32)
     valid = tf.reduce_any(starts_row, 1)
