@@ -129,7 +129,7 @@ class Category:
 
 
 Column = Number | Category
-KINDS: dict[str, Any] = {kind.kind: kind for kind in (Number, Date, Category)}
+KINDS: dict[str, Any] = {Number.kind: Number, Date.kind: Date, Category.kind: Category}
 
 
 def recognise(column: pd.Series) -> Column:

@@ -65,8 +65,8 @@ class Inputs:
         return cls(**fields | {"columns": columns})
 
     def describe(self) -> dict[str, Any]:
-        columns = self.columns and [(c.kind, dataclasses.asdict(c)) for c in self.columns]
-        return vars(self) | {"columns": columns}
+        columns = [(column.kind, dataclasses.asdict(column)) for column in self.columns or ()]
+        return vars(self) | {"columns": columns or None}
 
     @property
     def flags(self) -> list[bool]:

@@ -44,7 +44,7 @@ def likeliest(
         scores, levels = zip(*(_fit(*pair, weights, num_members) for pair in columns), strict=True)
         return sum(scores) - power * weights @ logs.sum(1), np.stack(levels, -1), float(power)
 
-    return max(map(at, _POWERS if logs.any() else [0.0]), key=lambda result: result[0])[1:]
+    return max(map(at, _POWERS if logs.any() else _POWERS[:1]), key=lambda result: result[0])[1:]
 
 
 def _fit(

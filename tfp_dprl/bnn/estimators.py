@@ -145,4 +145,4 @@ def _canonical(x: Any, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, 
     # Where one x has several y, to hold out all of one y at once would misjudge the fit.
     is_shared = table.index.get_level_values("x").duplicated(keep=False)
     copies = np.where(is_shared, np.clip(table["weight"], 1, _MOST_COPIES), 1).astype(int)
-    return np.repeat(table["index"], copies).to_numpy(), np.repeat(table["weight"] / copies, copies)
+    return np.repeat(table["index"].to_numpy(), copies), np.repeat(table["weight"] / copies, copies)

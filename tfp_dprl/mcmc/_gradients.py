@@ -28,8 +28,9 @@ def seeded(target_log_prob_fn: Callable[..., tf.Tensor]) -> Callable[..., tf.Ten
         inspect.signature(target_log_prob_fn).bind_partial(seed=None)
     except TypeError:
         return target_log_prob_fn
-    is_ready = isinstance(target_log_prob_fn, _Seeded)
-    return target_log_prob_fn if is_ready else _Seeded(target_log_prob_fn)
+    if isinstance(target_log_prob_fn, _Seeded):
+        return target_log_prob_fn
+    return _Seeded(target_log_prob_fn)
 
 
 def target_gradients(

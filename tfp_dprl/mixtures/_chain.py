@@ -116,6 +116,6 @@ def _weight_sampler() -> Any:
         posterior = process.posterior(tf.range(tf.shape(counts)[1]), counts=counts)
         return posterior.sample_factored(seed=seed)[:2]
 
-    shapes = ([None], tf.float64), ([None, None], tf.float64), ([], tf.int32), ([2], tf.int32)
-    specs = [tf.TensorSpec(*shape) for shape in shapes]
+    specs = [tf.TensorSpec([None] * rank, tf.float64) for rank in (1, 2)]
+    specs += [tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32)]
     return tf.function(draw, autograph=False).get_concrete_function(*specs)

@@ -15,7 +15,7 @@ def point_estimate(draws: np.ndarray) -> np.ndarray:
 
     def loss(labels: np.ndarray) -> float:
         joint = np.mean([_entropy(_overlaps(draw, labels)) for draw in some])
-        return 2 * joint - _entropy(np.bincount(labels))
+        return 2 * float(joint) - _entropy(np.bincount(labels))
 
     best = min(some, key=loss)
     votes = np.zeros([len(best), int(best.max()) + 1], np.int32)

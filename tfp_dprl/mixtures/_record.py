@@ -8,7 +8,7 @@ from scipy import special
 
 from tfp_dprl.mixtures import _partitions
 from tfp_dprl.mixtures._chain import Chain, choose
-from tfp_dprl.mixtures._moments import Rows
+from tfp_dprl.mixtures._moments import Base, Rows
 
 MAX_R_HAT = 1.1
 _TRACED = ("num_clusters", "concentration", "log_likelihood", "entropy")
@@ -101,14 +101,15 @@ class Record:
     def draws(self, rows: Rows) -> Draws:
         partitions, clusters = np.array(self._labels.by_chain()), self._clusters.by_chain()
         labels = _partitions.point_estimate(partitions)
-        bases = [base for base, _, _ in clusters]
-        students = [base.predictive(moments, masses) for base, moments, masses in clusters]
+        bases, _, _ = zip(*clusters, strict=True)
+        base = Base._make(np.mean(part, 0) for part in zip(*bases, strict=True))
+        students = [own.predictive(moments, masses) for own, moments, masses in clusters]
         return Draws(
             np.swapaxes(self._traces, 0, 1),
             partitions,
             labels,
             rows.moments(np.repeat(labels, self._counts), labels.max() + 1),
-            *(np.mean(part, 0) for part in zip(*bases, strict=True)),
+            *base,
             np.repeat(np.arange(len(students)), [len(each.df) for each in students]),
             *map(np.concatenate, zip(*students, strict=True)),
         )

@@ -60,7 +60,8 @@ def _merge(chain: Chain, first: int, second: int) -> None:
 
 
 def _gain_of_split(chain: Chain, halves: np.ndarray) -> float:
-    return chain.log_shares(np.concatenate([halves, halves.sum(0, keepdims=True)])) @ [1, 1, -1]
+    first, second, whole = chain.log_shares(np.array([*halves, halves.sum(0)]))
+    return first + second - whole
 
 
 def _log_odds(chain: Chain, vectors: np.ndarray, anchors: np.ndarray) -> np.ndarray:

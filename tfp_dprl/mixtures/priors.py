@@ -43,7 +43,7 @@ class NormalInverseWishart:
         check_number("mean_precision", self.mean_precision, positive=True)
         check_number("df", self.df, low=size - 1 + 1e-3)
         if mean.shape not in ((), (size,)) or not np.isfinite(mean).all():
-            raise ValueError(f"mean must be one finite number, or {size}; got {self.mean}.")
+            raise ValueError(f"mean must be one finite number, or {size}; got {self.mean!r}.")
         scale = scale * np.eye(size) if scale.size == 1 else scale
         is_symmetric = scale.shape == (size, size) and np.allclose(scale, scale.T)
         if not is_symmetric or not np.all(np.linalg.eigvalsh(scale / np.outer(spread, spread)) > 0):

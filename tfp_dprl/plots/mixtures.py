@@ -28,8 +28,9 @@ def clusters(
     """
     values, counts = mixture._values, mixture._counts
     names = mixture._units.columns or [f"column {index}" for index in range(values.shape[1])]
-    known: dict[int | str, int] = {key: i for i, name in enumerate(names) for key in (name, i)}
-    chosen = list(range(len(names)))[:2] if columns is None else list(columns)
+    known: dict[int | str, int] = {name: index for index, name in enumerate(names)}
+    known |= {index: index for index in range(len(names))}
+    chosen: Sequence[int | str] = range(len(names))[:2] if columns is None else list(columns)
     if len(chosen) not in (1, 2) or not set(chosen) <= set(known):
         raise ValueError(f"columns must list one or two of {names!r:.200}, got {columns!r}.")
     places = [known[column] for column in chosen]

@@ -72,9 +72,10 @@ def temper(
       TemperingError: every particle was NaN, the stages ran out, or a Langevin chain diverged.
     """
     state = _as_state(state)
-    encode = decode = paths.unchanged
+    encode: Callable[[Any], Any] = paths.unchanged
+    decode = encode
     if isinstance(path, paths.Recoded):
-        path, (_, encode, decode) = path.inner, path.recoding
+        (_, encode, decode), path = path.recoding, path.inner
     job = Job(
         path,
         count_particles(state.particles),

@@ -1,5 +1,6 @@
 """From a model to its posterior, in one run or several."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import tensorflow as tf
@@ -55,7 +56,7 @@ def sample(
             "Give a prior and a log_likelihood_fn, or else only a joint distribution whose data "
             "are pinned: joint.experimental_pin(y=data)."
         )
-    name = paths.unchanged
+    name: Callable[[Any], Any] = paths.unchanged
     if log_likelihood_fn is None:
         prior, of_named, name = joints.unpin(prior)
         log_likelihood_fn = paths.through(of_named, name)
@@ -71,9 +72,10 @@ def sample(
             f"The prior {prior.name} has no default bijector; it may be discrete. "
             "Pass a make_kernel_fn whose proposals stay in its support."
         )
-    path, decode = paths.Path.from_prior(prior, log_likelihood_fn), paths.unchanged
+    path = paths.Path.from_prior(prior, log_likelihood_fn)
+    decode: Callable[[Any], Any] = paths.unchanged
     if isinstance(path, paths.Recoded):
-        path, (prior, _, decode) = path.inner, path.recoding
+        (prior, _, decode), path = path.recoding, path.inner
     job = driver.Job(path, num_particles, jit_compile=jit_compile, **options)
 
     def one_run(seed: tf.Tensor) -> tuple[State, Info]:
