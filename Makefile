@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+INSTALL ?= $(BIN)/python -m pip install --quiet
 
 # One test process per core is faster than one process that uses every core.
 PYTEST := TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 \
@@ -15,8 +16,8 @@ setup: $(READY)
 # From Python 3.12 on, tf-agents' own pins cannot be met; before that the last line does nothing.
 $(READY): setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[arviz,dask,dev,gymnasium,parquet,video]"
-	$(BIN)/python -m pip install --quiet --no-deps tf-agents==0.19.0
+	$(INSTALL) --editable ".[arviz,dask,dev,gymnasium,parquet,video]"
+	$(INSTALL) --no-deps tf-agents==0.19.0
 	touch $@
 
 demo: $(READY)
@@ -40,7 +41,7 @@ suite: $(READY)-benchmarks
 
 # Apart from the rest, since Box2D has no wheel for some platforms.
 $(READY)-benchmarks: $(READY)
-	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
+	$(INSTALL) --editable ".[benchmarks]"
 	touch $@
 
 benchmark: $(READY)-benchmarks .venv-peers/.ready

@@ -165,8 +165,17 @@ def wait_for(condition, process):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", ["dp-dqn deep_sea_stochastic/0", "dqn catch_noise/0"])
-def test_killed_runs_resume_to_the_same_episodes(task, tmp_path):
+@pytest.mark.parametrize(
+    ("task", "stops"),
+    [
+        ("dp-dqn deep_sea_stochastic/0", ["while saving", "at random", "interrupted"]),
+        ("dqn catch_noise/0", ["while saving", "at random", "interrupted"]),
+        ("smc-dqn deep_sea_stochastic/0", ["at random"]),
+        ("boot-dqn catch_noise/0", ["at random"]),
+    ],
+    ids=lambda value: value.split()[0] if isinstance(value, str) else "",
+)
+def test_killed_runs_resume_to_the_same_episodes(task, stops, tmp_path):
     arguments = ["run", *task.split(), "--episodes", "150"]
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     assert cli.main([*arguments, "--out", str(whole)]) == 0
@@ -180,19 +189,21 @@ def test_killed_runs_resume_to_the_same_episodes(task, tmp_path):
         return len({path.name.split(".")[0] for path in cut.glob("checkpoint/state-*")}) > 2
 
     at_random = random.randrange(40, 70)
-    for stop, moment in [
-        (signal.SIGKILL, lambda: played(20) and is_saving()),
-        (signal.SIGKILL, lambda: played(at_random)),
-        (signal.SIGINT, lambda: played(80)),
-    ]:
+    ways = {
+        "while saving": (signal.SIGKILL, lambda: played(20) and is_saving()),
+        "at random": (signal.SIGKILL, lambda: played(at_random)),
+        "interrupted": (signal.SIGINT, lambda: played(80)),
+    }
+    for stop, moment in map(ways.get, stops):
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             wait_for(moment, process)
             process.send_signal(stop)
             errors = process.communicate()[1]
-    assert process.returncode == 130
-    assert "Traceback" not in errors
-    summary = json.loads((cut / "summary.json").read_text())
-    assert summary["checkpoint_episode"] == len(episodes(cut)) < 150
+        assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+        assert "Traceback" not in errors
+    if "interrupted" in stops:
+        summary = json.loads((cut / "summary.json").read_text())
+        assert summary["checkpoint_episode"] == len(episodes(cut)) < 150
 
     assert cli.main([*arguments, "--out", str(cut), "--resume"]) == 0
     pd.testing.assert_frame_equal(episodes(cut), episodes(whole), obj=f"killed at {at_random}")

@@ -22,6 +22,15 @@ _DQN_ONLY = {
 # Without a torso and with one, through which a step costs ten times as much or more.
 _STEPS = (1.0, 0.25), (48, 16)  # For each transition, and the fewest in a fit.
 
+# What every paper's preset turns off.
+PLAIN_LEARNER: dict[str, Any] = {
+    "normalize": False,
+    "convolutional": False,
+    "clip_targets": False,
+    "lookahead": 1,
+    "action_gap": 0.0,
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings(RetiredSettings):

@@ -9,7 +9,7 @@ from tfp_dprl import _seeds
 from tfp_dprl._checks import check_number
 from tfp_dprl.agents._descent import draw_by_weight
 from tfp_dprl.agents._posterior import STEPS_ON_A_LOG, FittedPosterior
-from tfp_dprl.agents._settings import Settings
+from tfp_dprl.agents._settings import PLAIN_LEARNER, Settings
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._loops import repeat
@@ -43,14 +43,7 @@ class BootDqnSettings(Settings):
     @classmethod
     def paper(cls) -> "BootDqnSettings":
         """bsuite's, with 10 members: both papers take this baseline from there."""
-        return cls(
-            normalize=False,
-            convolutional=False,
-            clip_targets=False,
-            lookahead=1,
-            action_gap=0.0,
-            target_rate=1.0,
-        )
+        return cls(**PLAIN_LEARNER, target_rate=1.0)
 
 
 class _WithPriorNetwork(ValueModel):

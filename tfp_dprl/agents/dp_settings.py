@@ -4,7 +4,7 @@ import dataclasses
 
 from tfp_dprl._checks import check_choice, check_count, check_number
 from tfp_dprl.agents._retired import RetiredDpSettings
-from tfp_dprl.agents._settings import LocalPriorSettings
+from tfp_dprl.agents._settings import PLAIN_LEARNER, LocalPriorSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,11 +48,7 @@ class DpDqnSettings(LocalPriorSettings, RetiredDpSettings):
         The paper does not give the reward's parameters or the optimiser; those are guesses.
         """
         return cls(
-            normalize=False,
-            convolutional=False,
-            clip_targets=False,
-            lookahead=1,
-            action_gap=0.0,
+            **PLAIN_LEARNER,
             target_rate=1.0,
             steps_per_transition=2.0,
             concentration=2.0,

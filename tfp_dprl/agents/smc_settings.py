@@ -4,7 +4,7 @@ import dataclasses
 
 from tfp_dprl._checks import check_choice, check_count, check_number
 from tfp_dprl.agents._retired import RetiredSmcSettings
-from tfp_dprl.agents._settings import LocalPriorSettings
+from tfp_dprl.agents._settings import PLAIN_LEARNER, LocalPriorSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -96,11 +96,7 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
         The paper gives sigma, the particles and the 100 final moves. Other numbers are guesses.
         """
         return cls(
-            normalize=False,
-            convolutional=False,
-            clip_targets=False,
-            lookahead=1,
-            action_gap=0.0,
+            **PLAIN_LEARNER,
             refit_period=32,
             target_period=32,
             prior_mean=0.0,

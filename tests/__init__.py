@@ -1,0 +1,1 @@
+"""A regular package, so that a dependency which installs its own `tests` does not hide it."""
