@@ -17,8 +17,8 @@ _PER_NOVELTY = 100.0
 # cannot be avoided.
 _PER_REWARD = 800.0
 _PER_COST = 30.0
-# A reward that is too rare to be recent counts too, or the agent would search on past it. But
-# not for ever: one that it cannot find again must not end the search.
+# A reward that is too rare to be recent sets a least divisor, or the agent would search on past it.
+# But no further factor, and not for ever: a few early, small rewards must not end the search.
 _PER_FIND, _MOST_FINDS, _FIND_MEMORY = 4.0, 5.0, 10_000.0
 _BOREDOM = 0.9  # Taken off the divisor: with no signal and nothing new, the prior grows tenfold.
 
@@ -52,8 +52,8 @@ class PriorShare(tf.Module):
         new, rewarded, costly = tf.unstack(recent[:-1] / recent[-1])
         finds = tf.minimum(tf.exp(-sums[-1] / _FIND_MEMORY) * self.finds + sums[1], _MOST_FINDS)
         finds = self.finds.assign(finds)
-        signal = tf.maximum(_PER_REWARD * rewarded, _PER_FIND * finds)
-        damping = (1 + _PER_NOVELTY * new) * (1 + signal + _PER_COST * costly**2)
+        damping = (1 + _PER_NOVELTY * new) * (1 + _PER_REWARD * rewarded + _PER_COST * costly**2)
+        damping = tf.maximum(damping, 1 + _PER_FIND * finds)
         self.model.concentration.assign(self._concentration / (damping - _BOREDOM))
         self.count(batch, counts)
 
