@@ -51,6 +51,9 @@ def test_returns_are_those_of_a_plain_loop_in_any_chunks(gamma, cuts):
     rng = np.random.default_rng(0)
     lanes = [[rng.normal(size=n) for n in lengths] for lengths in ([3, 5, 7, 1], [9, 1, 1, 5])]
     frames, scale = frames_of(*lanes), ReturnScale(gamma)
+    scale.rewards.add(tf.constant([1.0]), tf.constant([100.0]))  # Rewards up to 1 are believed.
+    lanes = [[np.minimum(x, 1) for x in lane] for lane in lanes]
+    frames = frames._replace(reward=tf.minimum(frames.reward, 1))
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
         scale.observe_frames(Frames(*(x[:, start:end] for x in frames)))
     episodes = [x for lane in lanes for x in lane]
@@ -59,10 +62,17 @@ def test_returns_are_those_of_a_plain_loop_in_any_chunks(gamma, cuts):
         max(signal.lfilter([1], [1, -gamma], x[first:]).max() for first in range(len(x)))
         for x in episodes
     ]
-    for extreme, expected in [(scale.gains, np.maximum(returns, peaks)), (scale.costs, -returns)]:
-        found = extreme.values.numpy()
-        np.testing.assert_allclose(found[found > 0], -np.sort(-expected[expected > 0]), rtol=1e-4)
-    assert scale.gains.total == 8
+    for extreme, expected in [(scale.gains, np.r_[returns, peaks]), (scale.costs, -returns)]:
+        found, expected = extreme.values.numpy(), expected[expected > 0]
+        distances = np.abs(found[found > 0, None] - expected)
+        assert distances.min(0).max() < 1e-4 and distances.min(1).max() < 1e-4
+    assert scale.costs.total == 8
+
+
+def test_one_stretch_of_believed_rewards_counts_at_once_and_a_wild_one_in_it_does_not():
+    earlier = [[0, 2]] * 30
+    assert after([*earlier, [2] * 10], gamma=1).value() == 20
+    assert after([*earlier, [2] * 9 + [1e6]], gamma=1).value() == 20
 
 
 def test_rewards_far_from_the_start_count_in_full():
@@ -104,9 +114,9 @@ def test_only_costs_that_could_be_avoided_raise_the_scale():
     assert after([[-1] * 10, [0] * 10] * 15, gamma=1).value() == 30
 
 
-def test_a_small_reward_leaves_the_scale_of_costs_and_one_that_repays_them_replaces_it():
+def test_a_small_reward_adds_to_the_scale_of_costs_and_one_that_repays_them_replaces_it():
     earlier = [[-1] * 10, [0] * 10] * 15
-    assert after(earlier + [[1]] * 3, gamma=1).value() == 30
+    assert after(earlier + [[1]] * 3, gamma=1).value() == 31
     assert after(earlier + [[5]] * 3, gamma=1).value() == 5
 
 

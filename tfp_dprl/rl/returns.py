@@ -9,6 +9,7 @@ from tfp_dprl.rl.resizable import Resizable
 from tfp_dprl.rl.transitions import Transition
 
 _SIGHTINGS = 3  # A size is believed once it has been reached this often.
+_FEW = 8  # One sighting is asked for among so many values, and one more among twice as many.
 _KEPT = 32  # Distinct values; spare ones stand in as the counts of a replay sample fade.
 _FORGOTTEN = 1e-4  # A value whose count has faded below this gives up its place.
 _LONGEST_EPISODE = 1000  # Steps after which an endless episode counts as starting again.
@@ -44,9 +45,13 @@ class Extreme(tf.Module):
         self.total.assign(keep * self.total + tf.reduce_sum(counts))
 
     def value(self) -> tf.Tensor:
-        needed = tf.minimum(float(_SIGHTINGS), 1 + self.total // 8) - 0.5
+        needed = tf.minimum(float(_SIGHTINGS), 1 + self.total // _FEW) - 0.5
         rank = tf.reduce_sum(tf.cast(tf.cumsum(self.counts) < needed, tf.int32))
         return self.values[tf.minimum(rank, _KEPT - 1)]
+
+    def is_settled(self) -> tf.Tensor:
+        """Whether enough values were seen that `value` is the third largest."""
+        return self.total >= _FEW * (_SIGHTINGS - 1)
 
     def least_positive(self) -> tf.Tensor:
         """Of the values kept; 0 if there is none."""
@@ -84,7 +89,7 @@ class ReturnScale(tf.Module):
         free = tf.math.divide_no_nan(self.free, self.rewards.total)
         cost = self.costs.value() * tf.minimum(free / _FREE_SHARE, 1.0)
         unrepaid = _COST_FACTOR * tf.minimum(cost, _STEEPNESS * (cost - _REPAYING_REWARDS * reward))
-        scale = tf.reduce_max([self.gains.value(), reward, unrepaid])
+        scale = tf.maximum(self.gains.value(), reward) + tf.nn.relu(unrepaid)
         return tf.where(scale > 0, scale, tf.where(largest > 0, largest, 1.0))
 
     def silence(self) -> tf.Tensor:
@@ -118,9 +123,11 @@ class ReturnScale(tf.Module):
         goes_on = tf.pad(frames.discount, [[0, 0], [0, 1]], constant_values=1.0)
         counted = 1 - goes_on * self.gamma ** (steps + acted)
         totals = tf.where(counted > 0, returns / counted, returns)[is_over]
-        self._observe_returns(
-            tf.maximum(totals, self._peaks(rewards, acted, is_over)), -totals, 1.0
-        )
+        self._observe_returns(totals, -totals, 1.0)
+        # A stretch of believed rewards is no wild value, so one sighting of it is enough.
+        believed = tf.where(self.rewards.is_settled(), self.rewards.value(), 0.0)
+        peaks = self._peaks(tf.minimum(rewards, believed), acted, is_over)
+        self.gains.add(peaks, _SIGHTINGS * tf.ones_like(peaks))
         self.running.assign(tf.where(is_long, 0.0, tf.stack([returns[:, -1], steps[:, -1]], 1)))
 
     def _peaks(self, rewards: tf.Tensor, acted: tf.Tensor, is_over: tf.Tensor) -> tf.Tensor:
