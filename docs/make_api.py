@@ -1,6 +1,7 @@
 """Writes `docs/api.md` from the public names' signatures and docstrings: `make api`."""
 
 import dataclasses
+import functools
 import inspect
 import pathlib
 import re
@@ -78,6 +79,8 @@ def members(cls):
             continue
         for name in vars(base):
             value = getattr(cls, name, None)
+            if isinstance(value, functools.cached_property):
+                value = property(value.func)
             function = value.fget if isinstance(value, property) else value
             if name[0] != "_" and name not in fields and inspect.isroutine(function):
                 found[name] = (value, function)

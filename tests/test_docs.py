@@ -33,7 +33,7 @@ def test_examples_run(page, tmp_path):
 def test_ci_runs_the_readmes_make_commands():
     script = (ROOT / ".ci/run").read_text(encoding="utf-8")
     commands = re.findall(r"^make \S+", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
-    assert commands and all(re.search(f"^[^#]*{c} ", script, re.MULTILINE) for c in commands)
+    assert commands and all(re.search(rf"^[^#\n]*{c}\s", script, re.MULTILINE) for c in commands)
 
 
 def test_api_reference_is_current():

@@ -96,7 +96,7 @@ def test_the_store_holds_each_step_once_for_any_spec_and_chunks(seed):
     for i, count in enumerate(store.counts(ids).numpy()):
         later = entries(batch.next_observation, i) if batch.discount[i] else None
         scalars = batch.action[i], batch.reward[i], batch.discount[i]
-        found[entries(batch.observation, i), *scalars, later] += count
+        found[(entries(batch.observation, i), *scalars, later)] += count
     assert found == expected
 
 

@@ -36,7 +36,9 @@ def test_every_name_parameter_and_flag_of_0_1_0_is_there():
     current = {name: rest for name, *rest in map(parts, public_api())}
     for name, positional, keywords in (parts(line) for line in RELEASED if " --set " not in line):
         now_positional, now_keywords = current[name]
-        assert now_positional[: len(positional)] == positional, name
+        assert len(now_positional) >= len(positional), name
+        for then, now in zip(positional, now_positional, strict=False):
+            assert now in (then, f"{then}=..."), name  # It may have gained a default.
         assert keywords <= now_keywords, name
         added = {*now_positional, *now_keywords} - {*positional, *keywords}
         assert all("=" in parameter or "*" in parameter for parameter in added), name

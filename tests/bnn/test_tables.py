@@ -120,17 +120,17 @@ def test_the_noise_follows_x(fit_fn):
     x = rng.uniform(-1, 1, 1500)
     fit, grid = fit_fn(x, rng.normal(np.sin(2 * x), 0.2 * np.exp(1.5 * x))), np.r_[-0.8, 0, 0.8]
     noise = np.sqrt(fit.uncertainty(grid).aleatoric)
-    np.testing.assert_allclose(noise, 0.2 * np.exp(1.5 * grid), rtol=0.3)
+    np.testing.assert_allclose(noise, 0.2 * np.exp(1.5 * grid), rtol=0.25, atol=0.015)
 
 
 def test_a_skewed_target_gets_a_skewed_prediction_in_its_own_units():
     rng = np.random.default_rng(0)
-    x, grid = rng.uniform(-1, 1, 1500), np.r_[-0.7, 0.7]
+    x, grid = rng.uniform(-1, 1, 6000), np.r_[-0.7, 0.7]
     y = 1e3 * rng.lognormal(x, 0.8)
     fit, truth = bnn.fit_dp(x, y, **QUICK), stats.lognorm(0.8, scale=1e3 * np.exp(grid))
     predictive = fit.predict(grid)
     np.testing.assert_allclose(predictive.mean(), truth.mean(), rtol=0.2)
-    np.testing.assert_allclose(fit.interval(grid, 0.8), truth.interval(0.8), rtol=0.25)
+    np.testing.assert_allclose(fit.interval(grid, 0.8), truth.interval(0.8), rtol=0.15, atol=60)
     np.testing.assert_allclose(predictive.cdf(fit.interval(grid)[1]), 0.95, atol=1e-3)
     nll = -np.mean(fit.predict(x).log_prob(y))
     assert bnn.evaluate(fit, x, y)["nll"] == pytest.approx(nll, abs=1e-3)

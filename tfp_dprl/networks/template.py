@@ -81,6 +81,8 @@ class KerasFunction:
             )
         _check_declarations(model)  # Again: building may have made layers and added losses.
         self.variables, self.output_shape = list(model.trainable_variables), outputs.shape[1:]
+        if any(variable.constraint for variable in self.variables):
+            raise ValueError("A variable has a constraint, which would not be applied. Remove it.")
         # As constants they travel with any graph, so an export need not track the model.
         self._frozen = {id(v): v.numpy() for v in model.non_trainable_variables}
         self._slots = [
@@ -218,5 +220,3 @@ def _check_declarations(model: Any) -> None:
                 f"Layer {layer.name!r} has a {declared[0]}, which would not be applied. Remove it: "
                 "the posterior's prior and spread take its place."
             )
-    if any(v.constraint for v in model.trainable_variables):
-        raise ValueError("A variable of the network has a constraint, which would not be applied.")
