@@ -111,7 +111,7 @@ def test_tf_agents_tools_update_a_policy(kind, tmp_path):
             str(tmp_path / name), load_specs_from_pbtxt=True, batch_time_steps=False
         )
         saved.update_from_checkpoint(str(max((tmp_path / "checkpoints").iterdir())))
-        np.testing.assert_array_equal(saved.variables()[0], agent.policy.members)
+        assert any(np.array_equal(v, agent.policy.members) for v in saved.variables())
         assert saved.action(step_of(STATES)).action.shape == (3,)
     np.testing.assert_array_equal(saved.action(step_of(STATES)).action, best)
 

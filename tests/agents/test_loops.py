@@ -91,6 +91,13 @@ def test_the_dqn_tutorials_loop_solves_deep_sea(kind):
 
     assert solved_episode(play, 800)
     assert agent.store.size == 0
+    # It was the given network that learnt it.
+    assert greedy_return(agent, real_deep_sea(10)) > 0.9
+    model, members = agent.posterior.model, agent.posterior.members
+    parts = model.parts(members)
+    assert parts.trained.shape[1] == 101 * 100 + 101 * 50 + 51 * 2
+    members.assign(parts._replace(trained=0 * parts.trained).flat())
+    assert greedy_return(agent, real_deep_sea(10)) < 0.1
 
 
 @pytest.mark.parametrize("kind", [DpDqnAgent, pytest.param(SmcDqnAgent, marks=slow)])

@@ -124,6 +124,14 @@ def test_a_cost_of_next_to_nothing_counts_as_avoiding_it():
     assert after([[-1] * 10, [-0.001] * 10] * 15, gamma=1).value() == 30
 
 
+def test_a_reward_is_cut_to_three_return_scales_until_it_is_believed():
+    for sightings, expected in [(2, [-6, 1, 6]), (3, [-1e6, 1, 1e6])]:
+        scales, zeros = Scales(0.99, None, normalize=True, steps=1), tf.zeros(3)
+        scales.returns.observe_frames(frames_of([[0, 2]] * 30 + [[1e6]] * sightings))
+        batch = Transition(zeros, zeros, tf.constant([-1e6, 1, 1e6]), zeros, zeros)
+        np.testing.assert_allclose(scales.limited(batch).reward, expected)
+
+
 def test_only_rewards_after_which_an_episode_goes_on_can_add_up():
     tops = []
     for rewards in ([0, 0, 20], [0, 20, 0]):

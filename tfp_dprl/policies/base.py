@@ -87,18 +87,19 @@ class EnsemblePolicy(tf_policy.TFPolicy):
         sort_variables_by_name: bool = False,
     ) -> tf.Operation:
         """As for any `TFPolicy`. The members count as trainable, and episodes go on undisturbed."""
-        source, target = policy._learnt(), self._learnt()
+        source, target = (
+            [v for v in one._learnt() if v is not one.members] for one in (policy, self)
+        )
         rest = tau if tau_non_trainable is None else tau_non_trainable
         return tf.group(
-            common.soft_variables_update(source[:1], target[:1], tau),
-            common.soft_variables_update(
-                source[1:], target[1:], rest, rest, sort_variables_by_name
-            ),
+            common.soft_variables_update([policy.members], [self.members], tau),
+            common.soft_variables_update(source, target, rest, rest, sort_variables_by_name),
         )
 
     def _learnt(self) -> list[tf.Variable]:
+        """In the order in which a policy that wraps this one finds them: by attribute name."""
         weights = [] if self.log_weights is None else [self.log_weights]
-        return [self.members, *weights, *self.model.variables]
+        return [*weights, self.members, *self.model.variables]
 
     def _values(self, observation: Any) -> tf.Tensor:
         """`[members, batch, choices]`, of observations that match the spec."""
