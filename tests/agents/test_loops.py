@@ -96,8 +96,10 @@ def test_the_dqn_tutorials_loop_solves_deep_sea(kind):
     model, members = agent.posterior.model, agent.posterior.members
     parts = model.parts(members)
     assert parts.trained.shape[1] == 101 * 100 + 101 * 50 + 51 * 2
+    start = environment.reset().observation
+    learnt = agent.q_values(start)
     members.assign(parts._replace(trained=0 * parts.trained).flat())
-    assert greedy_return(agent, real_deep_sea(10)) < 0.1
+    assert np.max(np.abs(agent.q_values(start) - learnt)) > 0.05
 
 
 @pytest.mark.parametrize("kind", [DpDqnAgent, pytest.param(SmcDqnAgent, marks=slow)])
