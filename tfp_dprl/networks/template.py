@@ -79,7 +79,7 @@ class KerasFunction:
                 "The network must return one tensor of shape [batch, outputs], got "
                 f"{tf.nest.map_structure(lambda x: getattr(x, 'shape', x), outputs)}."
             )
-        _check_declarations(model)  # Again: building may have made layers and added losses.
+        _check_declarations(model)  # Again: building may have made layers.
         self.variables, self.output_shape = list(model.trainable_variables), outputs.shape[1:]
         if any(variable.constraint for variable in self.variables):
             raise ValueError("A variable has a constraint, which would not be applied. Remove it.")
