@@ -45,6 +45,11 @@ def check_size(members: int, each: int, what: str) -> None:
         )
 
 
+def check_lengths(x: Any, y: Any) -> None:
+    if len(x) != len(y):
+        raise ValueError(f"x has {len(x)} rows and y has {len(y)}: their lengths must match.")
+
+
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     """Raises a ValueError unless `value` is one of `choices`."""
     if value not in choices:

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_dprl import _tables
-from tfp_dprl._checks import check_count, check_size
+from tfp_dprl._checks import check_count, check_lengths, check_size
 from tfp_dprl.bnn import _descent, _noise
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn.fit import Fit
@@ -34,8 +34,7 @@ def weigh(x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, np.ndarray]:
     if sample_weight is None:
         return x, y, np.ones(len(_tables.as_array(y, "y")))
     weights = _tables.as_weights(sample_weight, len(x))
-    if len(y) != len(x):
-        raise ValueError(f"x has {len(x)} rows and y has {len(y)}: their lengths must match.")
+    check_lengths(x, y)
     rows = np.flatnonzero(weights)
     return _tables.take(x, rows), _tables.take(y, rows), weights[rows] / weights[rows].mean()
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_dprl._checks import check_lengths
 from tfp_dprl.bnn import _architectures, _survey
 from tfp_dprl.bnn._embedding import Embedded
 from tfp_dprl.bnn._inputs import Inputs
@@ -147,8 +148,5 @@ class Model:
 
 def _pair(x_map: Inputs, y_map: Targets, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
     inputs, targets = tf.cast(x_map(x), tf.float32), y_map(y)
-    if len(inputs) != len(targets):
-        raise ValueError(
-            f"x has {len(inputs)} rows and y has {len(targets)}: their lengths must match."
-        )
+    check_lengths(inputs, targets)
     return tf.where(tf.math.is_nan(inputs), 0.0, inputs), targets
