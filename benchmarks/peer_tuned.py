@@ -17,7 +17,9 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from suite_criteria import Progress
 from suite_rows import ROWS
 
-TASKS = {row.name: task for row in ROWS.values() for task in TUNED if row.environment == f"gym:{task}"}
+TASKS = {
+    row.name: task for row in ROWS.values() for task in TUNED if row.environment == f"gym:{task}"
+}
 COLUMNS = ["row", "seed", "steps", "reached_by", "training_return", "greedy_return"]
 EVALUATIONS = 40
 

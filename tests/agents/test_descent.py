@@ -92,3 +92,44 @@ def test_the_gap_is_wider_where_a_step_changes_or_brings_little(pace, reward, gi
     )
     agent.train(in_a_row([episode(states, [0] * 600, [reward] * 600)]))
     np.testing.assert_allclose(agent.posterior.model.parts(agent.posterior.members).gap, expected)
+
+
+def test_members_are_the_slow_copy_once_rewards_have_long_been_plentiful():
+    posterior = DpDqnAgent(STEP, ACTION, seed=0).posterior
+    descent, drawn = posterior.descent, tf.zeros([1, posterior.model.num_drawn])
+    for current, lagged in zip(descent.current, descent.lagged, strict=True):
+        current.assign(tf.ones_like(current))
+        lagged.assign(tf.zeros_like(lagged))
+    for age, expected in [(0, 1), (3000, 0.5), (1e9, 0)]:
+        descent.age.assign(age)
+        trained = posterior.model.parts(descent.members(drawn)).trained
+        np.testing.assert_allclose(trained, expected, atol=1e-5)
+    descent.age.assign(1000)
+    descent.restart_at(tf.fill(trained.shape, 7.0))
+    np.testing.assert_allclose(posterior.model.parts(descent.members(drawn)).trained, 7)
+    np.testing.assert_allclose(descent.current[-1] - descent.lagged[-1], 1)
+
+
+def test_weights_decay_only_while_rewards_are_plentiful():
+    """The last input is always 0, so nothing but the decay moves its weights."""
+    agent = DpDqnAgent(STEP, ACTION, seed=0, weight_decay=2.0, num_members=1)
+    descent, weights = agent.posterior.descent, agent.posterior.descent.current[1]
+    first = weights.numpy()[0, -1]
+    agent.train(episode(STATES[[0, 1] * 5], [0] * 9, [0] * 9))
+    np.testing.assert_array_equal(weights[0, -1], first)
+    before = int(descent.steps)
+    agent.train(episode(STATES[[0, 1] * 5], [0] * 9, [1] * 9))
+    np.testing.assert_allclose(weights[0, -1], 0.998 ** (int(descent.steps) - before) * first, 1e-4)
+
+
+def test_a_prior_that_has_given_way_counts_in_a_wild_state_but_not_on_the_way_there():
+    agent = DpDqnAgent(*specs((2,)), seed=0, num_members=1)
+    states = np.random.default_rng(0).random([101, 2], np.float32)
+    agent.train(episode(states, [0] * 100, [1] * 100))
+    model, members, wild = agent.posterior.model, agent.posterior.members, tf.fill([1, 2], 1e3)
+    fitted = model.fitted(model.parts(members), model.embed(wild))
+    there, ahead = (
+        (values(members, wild) - fitted) / (model.prior_value - fitted)
+        for values in (model, model.ahead)
+    )
+    assert np.min(there) > 0.99 and np.max(ahead) < 0.15

@@ -80,9 +80,12 @@ def agent():
 
 def test_it_finds_the_best_action_between_the_bins(agent):
     check_is_near_ideal(agent, BOX)
-    for policy in (agent.policy, agent.collect_policy):
-        shares = (policy.action(step_of(POINTS)).action - ideal(POINTS, BOX)) / [2, 4]
-        assert np.median(np.abs(shares)) < 0.03  # The nearest of five bins would give 0.06.
+    greedy, shifted = (
+        np.median(np.abs((policy.action(step_of(POINTS)).action - ideal(POINTS, BOX)) / [2, 4]))
+        for policy in (agent.policy, agent.collect_policy)
+    )
+    assert greedy < 0.03  # The nearest of five bins would give 0.06.
+    assert 1.5 * greedy < shifted < 0.05
 
 
 @slow

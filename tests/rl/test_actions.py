@@ -117,3 +117,19 @@ def test_a_spec_that_cannot_be_used_is_refused_with_the_mend(spec, reason):
 def test_a_mask_on_continuous_actions_is_refused():
     with pytest.raises(ValueError, match="A mask needs integer actions"):
         made(BOX, splitter=lambda x: (x, x))
+
+
+def test_a_change_of_choice_changes_the_value_as_it_does_the_output_however_many_parts():
+    actions = made(BoundedTensorSpec([7], tf.int32, 0, 2))
+    outputs = np.random.default_rng(0).normal(size=[1, 21]).astype(np.float32)
+    before, after = (
+        actions.at(actions.values_of(outputs), tf.constant([[first, 1, 1, 1, 1, 1, 1]]))
+        for first in (0, 2)
+    )
+    np.testing.assert_allclose(after - before, outputs[:, 2] - outputs[:, 0], rtol=1e-4)
+
+
+def test_an_entry_is_shifted_by_its_own_choices_error_within_bounds():
+    errors = tf.constant([[9, 9, 0.01, 9, 9, -9, -9, -9, -9, 9], [-9] * 9 + [-1e9]])
+    shifted = made(BOX).shifted(tf.constant([[0.0, 11.0], [-2.0, 11.0]]), errors)
+    np.testing.assert_allclose(shifted, [[0.004, 11], [-2, 10.9]], atol=1e-5)

@@ -142,6 +142,16 @@ def test_nearby_steps_are_joined_and_each_is_stored_once_in_any_chunks(steps, mo
         assert sorted(found) == expected
 
 
+@pytest.mark.parametrize(("short", "longest"), [(2, 1), (3, 2)])
+def test_a_near_state_is_a_coincidence_where_under_a_quarter_of_moves_are_short(short, longest):
+    places = np.cumsum([0] + [0.5, 9] * short + [9] * (11 - 2 * short), dtype=np.float32)
+    walk = as_frames(episode(np.arange(12), [0] * 11, [1] * 11, last_discount=1.0))
+    locate = tf.Variable(places[:, None]).sparse_read
+    stream = NearbyFrameStream(tf.TensorSpec([], tf.int64), 3, GAMMA, locate)
+    stream.advance(walk)
+    assert min(row[2] for row in rows(stream.transitions(walk))) == GAMMA ** (longest - 1)
+
+
 @pytest.mark.parametrize("cuts", [[], [1, 2, 5, 6, 9]])
 @pytest.mark.parametrize(
     ("states", "reward", "longest"),

@@ -29,7 +29,8 @@ def test_two_wild_rewards_are_ignored_and_a_third_is_believed(count, wild):
     if count < 3:
         assert (scale.value(), scale.largest_reward()) == (3.5, 2)
     else:
-        assert scale.value() >= 1e6 == scale.largest_reward()
+        assert scale.largest_reward() == 1e6
+        assert scale.value() >= max(wild, 1000)
 
 
 def test_a_rare_reward_counts_where_all_others_are_zero():
@@ -116,20 +117,52 @@ def test_only_costs_that_could_be_avoided_raise_the_scale():
 
 def test_a_small_reward_adds_to_the_scale_of_costs_and_one_that_repays_them_replaces_it():
     earlier = [[-1] * 10, [0] * 10] * 15
-    assert after(earlier + [[1]] * 3, gamma=1).value() == 31
+    share = 3 / 303
+    expected = 1 + 30 / (1 + (share / 0.03) ** 2)
+    assert float(after(earlier + [[1]] * 3, gamma=1).value()) == pytest.approx(expected)
     assert after(earlier + [[5]] * 3, gamma=1).value() == 5
+
+
+def test_costs_leave_the_scale_where_rewards_are_common():
+    assert after([[-1] * 10, [0] * 9 + [1], [1, 0] * 5] * 15, gamma=1).value() < 6
 
 
 def test_a_cost_of_next_to_nothing_counts_as_avoiding_it():
     assert after([[-1] * 10, [-0.001] * 10] * 15, gamma=1).value() == 30
 
 
-def test_a_reward_is_cut_to_three_return_scales_until_it_is_believed():
-    for sightings, expected in [(2, [-6, 1, 6]), (3, [-1e6, 1, 1e6])]:
-        scales, zeros = Scales(0.99, None, normalize=True, steps=1), tf.zeros(3)
-        scales.returns.observe_frames(frames_of([[0, 2]] * 30 + [[1e6]] * sightings))
-        batch = Transition(zeros, zeros, tf.constant([-1e6, 1, 1e6]), zeros, zeros)
-        np.testing.assert_allclose(scales.limited(batch).reward, expected)
+@pytest.mark.parametrize(
+    ("wait", "sightings", "limit"), [(499, 2, 6 / 1.0427), (1, 2, 2), (1, 3, 1e6)]
+)
+def test_a_reward_is_cut_until_it_is_believed_and_further_where_rewards_are_common(
+    wait, sightings, limit
+):
+    scales, zeros = Scales(0.99, None, normalize=True, steps=1), tf.zeros(3)
+    scales.returns.observe_frames(frames_of([[0] * wait + [2]] * 30 + [[1e6]] * sightings))
+    batch = Transition(zeros, zeros, tf.constant([-1e6, 1, 1e6]), zeros, zeros)
+    np.testing.assert_allclose(scales.limited(batch).reward, [-limit, 1, limit], rtol=1e-3)
+
+
+NOISE = np.random.default_rng(0).uniform(size=[100, 20])
+
+
+@pytest.mark.parametrize(
+    ("rewards", "is_graded"),
+    [(-1 - NOISE, True), (NOISE - 0.5, True), (-1 + 0 * NOISE, False), (-(NOISE**4), False)],
+    ids=["a distance", "gains and losses", "a fixed price", "effort"],
+)
+def test_costs_guide_the_agent_unless_they_are_fixed_or_idling_avoids_them(rewards, is_graded):
+    assert float(after(rewards.tolist()).graded()) == pytest.approx(int(is_graded), abs=0.06)
+
+
+def test_where_costs_are_graded_values_stay_near_the_returns_seen():
+    episodes = (NOISE - 0.5).tolist()
+    estimated, given = (Scales(0.999, x, normalize=True, steps=1) for x in (None, 1.0))
+    for scales in (estimated, given):
+        scales.returns.observe_frames(frames_of(episodes))
+    (low, high), totals = estimated.value_range(), np.sum(episodes, 1)
+    assert -30 < low < totals.min() and totals.max() < high < 30
+    assert np.all(np.abs(given.value_range()) > 490)
 
 
 def test_only_rewards_after_which_an_episode_goes_on_can_add_up():

@@ -60,6 +60,7 @@ class TdDescent(tf.Module):
       initial: `[members, the network's parameters]`.
       optimizer: The user's, or None for Adam.
       learning_rate: Of that Adam.
+      weight_decay: Of that Adam, as in AdamW, times `plenty`.
       rule: How targets are made.
       unit: The value that an output of 1 stands for at first.
 
@@ -67,7 +68,7 @@ class TdDescent(tf.Module):
       limits: The range to which the next state's value is clipped.
       gap: The share of its action's shortfall by which a target is lowered; at first, `rule`'s.
       caution: From 0 to 1, how far to guard against values that are too high.
-      plenty: From 0 to 1, how plentiful rewards are. `age` adds it up over the steps.
+      plenty: From 0 to 1, how plentiful rewards or graded costs are. `age` sums it over steps.
     """
 
     def __init__(
@@ -77,11 +78,13 @@ class TdDescent(tf.Module):
         optimizer: Any,
         *,
         learning_rate: float,
+        weight_decay: float,
         rule: TargetRule,
         unit: float,
     ) -> None:
         super().__init__()
         self.model, self._rule = model, rule
+        self._decay = learning_rate * weight_decay if optimizer is None else 0.0
 
         # One variable per tensor: cutting and joining a flat one took a third of each step.
         def cut(trainable: bool) -> list[tf.Variable]:
@@ -106,8 +109,8 @@ class TdDescent(tf.Module):
         self._compiled = tf.function(self._steps, autograph=False, jit_compile=uses_xla)
 
     def members(self, drawn: tf.Tensor) -> tf.Tensor:
-        """The networks as they stand, with `drawn`, as members. Refused if they have diverged."""
-        trained = tf.concat([tr.flat_rows(v) for v in self.current], 1)
+        """The averaged networks, with `drawn`, as members. Refused if they have diverged."""
+        trained = tf.concat([tr.flat_rows(v) for v in self._averaged()], 1)
         with require(
             tf.math.is_finite(tf.reduce_sum(trained)),
             "The Q-network diverged. Lower the learning rate, or keep normalize=True.",
@@ -123,11 +126,11 @@ class TdDescent(tf.Module):
         return Member(offset, unit, gap, trained, drawn).flat()
 
     def restart_at(self, trained: tf.Tensor) -> None:
-        """Moves the networks there, and their lagged copies by as much."""
-        tensors = self.model.network.unflatten(trained)
-        for current, lagged, tensor in zip(self.current, self.lagged, tensors, strict=True):
-            lagged.assign_add(tensor - current)
-            current.assign(tensor)
+        """Moves the averaged networks there, by moving each and its lagged copy alike."""
+        pairs = zip(self.model.network.unflatten(trained), self._averaged(), strict=True)
+        for current, lagged, (wanted, now) in zip(self.current, self.lagged, pairs, strict=True):
+            lagged.assign_add(wanted - now)
+            current.assign(wanted + (current - now))
 
     def adapt_unit(self, largest: tf.Tensor) -> None:
         """Follows the mean and spread of the targets, and keeps the values as they are.
@@ -173,7 +176,7 @@ class TdDescent(tf.Module):
         odds, prior_value = tf.zeros_like(batch.reward)[:, None], tf.zeros([])
         if isinstance(model, ValuesWithLocalPrior) and not wary:
             vectors = model.many_vectors(batch.next_observation)
-            odds = model.odds(model.leverages(drawn, vectors)[0], vectors)
+            odds = model.odds(model.leverages(drawn, vectors)[0], vectors, ahead=True)
             prior_value = model.prior_value.read_value()
 
         def descend(i: tf.Tensor) -> None:
@@ -210,6 +213,8 @@ class TdDescent(tf.Module):
             )
             dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
             self.optimizer.apply_gradients(list(zip(dense, self._trained(), strict=True)))
+            for matrix in (v for v in self.current if self._decay and v.shape.rank > 2):
+                matrix.assign((1 - self._decay * self.plenty) * matrix)
             shares = tf.math.divide_no_nan(weights[i], tf.reduce_sum(weights[i] + 0 * returns))
             mean = tf.reduce_sum(shares * returns)
             deviation = unit * tf.sqrt(tf.reduce_sum(shares * ((returns - mean) / unit) ** 2))
@@ -222,6 +227,14 @@ class TdDescent(tf.Module):
 
     def _trained(self) -> list[tf.Variable]:
         return [*self.current, *self.model.shared]
+
+    def _averaged(self) -> list[tf.Tensor]:
+        """The networks, drawn towards their lagged copies as those slow down.
+
+        A slow copy is the mean of many steps, without the noise that their minibatches leave.
+        """
+        share = self.age / (self.age + _STEPS_TO_SLOW)
+        return [v + share * (lag - v) for v, lag in zip(self.current, self.lagged, strict=True)]
 
     def _follow(self, wary: bool) -> None:
         """Counts a step, and moves the lagged networks if it is their turn."""

@@ -120,8 +120,9 @@ class LocalPosterior(FittedPosterior):
     def _set_prior_value(self, value: tf.Tensor) -> None:
         if self.share is not None:
             self.share.model.prior_value.assign(value)
-            self.descent.caution.assign(1 - self.share.searching())  # It would wear optimism down.
-            self.descent.plenty.assign(self.share.plenty())
+            graded, found = self.scales.returns.graded(), 1 - self.share.searching()
+            self.descent.caution.assign(tf.maximum(found, graded))  # It would wear optimism down.
+            self.descent.plenty.assign(tf.maximum(self.share.plenty(), graded))
 
     def _steps(self, transitions: tf.Tensor, most: int) -> tf.Tensor:
         """How many gradient steps so many new transitions call for."""

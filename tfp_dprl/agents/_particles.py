@@ -62,7 +62,7 @@ class Particles(LocalPosterior):
 
         points = prior.sample([count, model.network.num_parameters], seed=prior_seed)
         trained = self._density.parameters(points)
-        self.descent = self._make_descent(self._guides(trained), optimizer)
+        self.descent = self._make_descent(self._guides(trained), optimizer, settings.weight_decay)
         if self.share is None:
             self.descent.offset.assign(self._settings.prior_mean * scales.return_scale())
         members = self._members(trained, tf.zeros([1, model.num_drawn]))
@@ -154,7 +154,7 @@ class Particles(LocalPosterior):
         if is_log:  # Without the prior's optimism.
             later = model.fitted(model.parts(self.targets), model.embed(batch.next_observation))
         else:
-            later = model(self.targets, batch.next_observation)
+            later = model.ahead(self.targets, batch.next_observation)
         open_later = model.actions.allowed(batch.next_observation)
         later = targets.next_value(later, later, open_later, layout=model.actions.layout)
         later = tf.clip_by_value(later, descent.limits[0], descent.limits[1])

@@ -87,7 +87,9 @@ class FittedPosterior(Posterior):
         self._settings = settings
         self.sampled = tf.Variable(0.0, trainable=False)
 
-    def _make_descent(self, initial: tf.Tensor, optimizer: Any) -> TdDescent:
+    def _make_descent(
+        self, initial: tf.Tensor, optimizer: Any, weight_decay: float = 0
+    ) -> TdDescent:
         settings: Settings = self._settings
         gap = _NARROWEST_GAP if settings.action_gap is None else settings.action_gap
         rule = TargetRule(self.scales.gamma, settings.target_period, settings.target_rate, gap)
@@ -96,6 +98,7 @@ class FittedPosterior(Posterior):
             initial,
             optimizer,
             learning_rate=settings.learning_rate,
+            weight_decay=weight_decay,
             rule=rule,
             unit=float(self.scales.return_scale()),
         )
@@ -125,7 +128,8 @@ class FittedPosterior(Posterior):
         if self._settings.normalize:
             self.model.rescale(seen, later)
         self.model.input_scale.measure(seen)
-        if self._settings.action_gap is None:
+        # With several parts a wider gap is unstable: lowering one choice raises the others.
+        if self._settings.action_gap is None and self.model.actions.parts == 1:
             stride = self.model.input_scale.stride(seen, later)
             events = tf.cast((sample.reward != 0) | (sample.discount == 0), tf.float32)
             by_stride = tf.clip_by_value(1 - stride, _NARROWEST_GAP, _WIDEST_GAP)

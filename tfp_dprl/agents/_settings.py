@@ -44,13 +44,14 @@ class Settings(RetiredSettings):
       convolutional: Give images a small convolutional torso, unless `torso` or `q_network` is
         given. Otherwise they are flattened.
       clip_targets: Keep bootstrapped values within the range that the rewards seen and the
-        prior allow. True values lie in it, and it stops errors from feeding on themselves.
+        prior allow. It stops errors from feeding on themselves.
       lookahead: The most rewards in a target, unless `n_step_update` or `replay_size` is given.
         A target stops sooner once the state has moved far from where it began, unless the agent is
         going in circles.
       action_gap: A target is lowered by this share of what its action falls short of the best
         one (advantage learning). `q_values` undoes it. By default 0.5; up to 0.75 where a
-        transition changes the state little, and up to 0.9 where few bring a reward or an end.
+        transition changes the state little, and up to 0.9 where few bring a reward or an end,
+        unless an action has several parts.
       action_bins: For continuous actions: at how many points of each entry's range the network
         gives a value. Those between are interpolated.
       redraw_period: Where episodes do not end, draw again every so many steps.
@@ -109,6 +110,8 @@ class LocalPriorSettings(Settings):
       rare_share: The share that goes to transitions in proportion to their leverage while rewards
         are rare, so that the way to the unknown stays fitted.
       min_steps: The fewest gradient steps in a fit. By default 48, or with a torso 16.
+      weight_decay: Of the default optimizer, as in AdamW. It spares biases and a torso, and fades
+        out unless rewards are plentiful or costs vary from step to step.
     """
 
     concentration: float = 10.0
@@ -116,10 +119,12 @@ class LocalPriorSettings(Settings):
     new_share: float = 0.125
     rare_share: float = 0.5
     min_steps: int | None = None
+    weight_decay: float = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("concentration", self.concentration, low=0)
+        check_number("weight_decay", self.weight_decay, low=0, high=1 / self.learning_rate)
         check_count("refit_period", self.refit_period)
         for name in ("new_share", "rare_share"):
             check_number(name, getattr(self, name), low=0, high=0.5)

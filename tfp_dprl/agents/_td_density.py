@@ -80,7 +80,7 @@ class TdDensity:
         """`[particles, rows]`, of the action taken, in the network's units."""
         parameters = self.parameters(given.shifted(points))
         outputs = self._network(parameters, given.inputs, shared=given.counts.shape.rank == 1)
-        outputs = self._actions.smoothed(outputs)
+        outputs = self._actions.values_of(outputs)
         values = targets.narrowed(outputs, given.allowed, given.gap, self._actions.layout)
         return self._actions.at(values, given.action)
 

@@ -109,7 +109,7 @@ class DpDraws(LocalPosterior):
         super().__init__(model, scales, spec, settings, own_seed, draw_seed)
         self._base = base
         initial = model.network.initial_parameters(settings.num_members, seed=network_seed)
-        self.descent = self._make_descent(initial[:1], optimizer)
+        self.descent = self._make_descent(initial[:1], optimizer, settings.weight_decay)
         members = self.descent.as_members(initial, tf.zeros([len(initial), model.num_drawn]))
         self.members = tf.Variable(members, trainable=False)
         self.diagnostics["prior_mass"] = tf.Variable(0.0, trainable=False)

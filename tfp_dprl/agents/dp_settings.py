@@ -60,4 +60,5 @@ class DpDqnSettings(LocalPriorSettings, RetiredDpSettings):
             new_share=0.0,
             rare_share=0.0,
             min_steps=16,
+            weight_decay=0.0,
         )

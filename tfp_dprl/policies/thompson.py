@@ -102,7 +102,7 @@ class ThompsonPolicy(EnsemblePolicy):
         trail = tf.where(age[:, None] > 0, trail, float("inf"))
         steps = tf.reshape(trail, [-1, _TRAIL, parts])
         values, marks = self.model.explore(self.held.read(), observation, steps)
-        action = actions.best(values, observation, self.seeds())
+        action = actions.shifted(actions.best(values, observation, self.seeds()), marks)
         taken = tf.gather(marks, actions.places(action), batch_dims=1)
         self.trail.assign(tf.concat([trail[:, parts:], taken], 1))
         return action

@@ -23,6 +23,7 @@ _MOST_COMBINATIONS = 32  # So few are cheap to value one by one, which misses no
 
 # What one parabola over an entry's range leaves out counts for this much, and so is learnt later.
 _DETAIL = 0.15
+_MOST_SHIFT = 0.4  # In bins. A longer way is for the prior, which counts each bin apart.
 
 
 def from_spec(spec: Any, observation_spec: Any, splitter: Splitter | None, bins: int) -> "Actions":
@@ -129,9 +130,17 @@ class Actions(abc.ABC):
     def places(self, stored: tf.Tensor) -> tf.Tensor:
         """Which of the `count` values each part's choice has, `[..., parts]`."""
 
-    def smoothed(self, outputs: tf.Tensor) -> tf.Tensor:
-        """A network's `[..., count]` outputs, mixed so that like choices learn from each other."""
-        return outputs
+    def values_of(self, outputs: tf.Tensor) -> tf.Tensor:
+        """The values that a network's `[..., count]` outputs stand for.
+
+        The mean over parts divides each one's effect by their number. This multiplies it back, so
+        the network's outputs need be no larger for more parts.
+        """
+        if self.parts == 1:
+            return outputs
+        by_part = tf.reshape(outputs, [-1, self.choices])
+        mean = tf.reduce_mean(by_part, 1, keepdims=True)
+        return tf.reshape(mean + self.parts * (by_part - mean), tf.shape(outputs))
 
     def at(self, values: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
         """The value of one action in each row of `[..., count]` values."""
@@ -140,6 +149,10 @@ class Actions(abc.ABC):
     @abc.abstractmethod
     def best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
         """The allowed action of highest value in each row. With a seed, ties break at random."""
+
+    def shifted(self, stored: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+        """The actions, moved by a draw of each choice's error if they can move by a little."""
+        return stored
 
     def sample(self, observation: Any, seed: tf.Tensor) -> tf.Tensor:
         """An allowed action for each observation, uniformly."""
@@ -269,9 +282,11 @@ class BoxActions(Actions):
         powers = np.vander(np.linspace(-1, 1, bins), 3)
         self._parabola = (powers @ np.linalg.pinv(powers)).astype(np.float32)
 
-    def smoothed(self, outputs: tf.Tensor) -> tf.Tensor:
+    def values_of(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Also mixed, so that like choices learn from each other."""
         mixing = _DETAIL * np.eye(self.choices, dtype=np.float32) + (1 - _DETAIL) * self._parabola
-        return tf.reshape(tf.reshape(outputs, [-1, self.choices]) @ mixing, tf.shape(outputs))
+        by_part = tf.reshape(super().values_of(outputs), [-1, self.choices])
+        return tf.reshape(by_part @ mixing, tf.shape(outputs))
 
     def places(self, stored: tf.Tensor) -> tf.Tensor:
         nearest = tf.cast(self._in_bins(stored) + 0.5, tf.int32)
@@ -282,6 +297,11 @@ class BoxActions(Actions):
         return self._from_bins(
             parabolas.peak(by_part, self._best_choices(values, observation, seed))
         )
+
+    def shifted(self, stored: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+        # An action that the state decides tells nothing of its neighbours: a peak would stay put.
+        shifts = _MOST_SHIFT * tf.tanh(tf.gather(errors, self.places(stored), batch_dims=1))
+        return self._from_bins(self._in_bins(stored) + shifts)
 
     def sample(self, observation: Any, seed: tf.Tensor) -> tf.Tensor:
         shape = [tr.batch_size(observation), self.parts]

@@ -12,6 +12,7 @@ from tfp_dprl.rl.transitions import ONE_INTEGER, Transition, fingerprint
 FIRST, MID, LAST, _PADDING = 0, 1, 2, -1
 
 _MOST_CHANCE = 0.1  # Of repeated steps. If more end differently, circles are put down to chance.
+_FEWEST_SHORT = 0.25  # Of moves. With fewer, no state counts as near.
 
 
 class Frames(NamedTuple):
@@ -213,7 +214,8 @@ class NearbyFrameStream(FrameStream):
 
     A network cannot tell near states apart, so bootstrapping from one only compounds its error.
     From a far state it is safe, and spares the first action the blame for later exploration. So
-    it is from the very same state, which the network has no need to tell apart.
+    it is from the very same state, which the network has no need to tell apart. And where few moves
+    are short, a near state is a coincidence, and joining would only add noise.
 
     Steps are also joined while the agent circles for nothing. Only the discount then tells a useful
     step from a wasted one, and it shows that the network cannot resolve one step of that. Where
@@ -226,6 +228,7 @@ class NearbyFrameStream(FrameStream):
     Attributes:
       repeats: How often an action was soon taken again in the same state, and how often it then
         led elsewhere.
+      moves: How many steps changed the state, and how many of those ended near it.
     """
 
     def __init__(
@@ -240,15 +243,36 @@ class NearbyFrameStream(FrameStream):
         self._locate = locate
         # `locate` changes as the agent learns, and a second verdict on the tail could drop a step.
         self.verdicts = Resizable(tf.bool, [steps, steps - 1])
-        self.repeats = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
+        self.repeats, self.moves = (
+            tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False) for _ in range(2)
+        )
 
     def advance(self, frames: Frames) -> None:
         last = tf.nest.map_structure(lambda x: x[:, -2 * self._steps :], self._with_tail(frames))
         self.verdicts.assign(self._joins(last)[:, -self._steps :])
         self._count_repeats(self._with_tail(frames))
+        self._count_moves(self._with_tail(frames))
         super().advance(frames)
 
     def _joins(self, frames: Frames) -> tf.Tensor:
+        steps, count = self._steps, tf.shape(frames.reward)[0]
+        earlier = tf.cond(
+            self.verdicts.length == count,
+            self.verdicts.read,
+            lambda: tf.zeros([count, steps, steps - 1], tf.bool),
+        )
+        squares = self._squared_distances(frames, steps - 1)
+        is_near = (squares > 0) & (squares < 1) & (self.moves[1] >= _FEWEST_SHORT * self.moves[0])
+        return tf.concat([earlier, is_near | self._circles(frames)[..., None]], 1)
+
+    def _count_moves(self, frames: Frames) -> None:
+        squares = self._squared_distances(frames, 1)[..., 0]
+        moved = (squares > 0) & tf.math.is_finite(squares) & frames.acted[:, self._steps - 1 : -1]
+        kinds = moved, moved & (squares < 1)
+        self.moves.assign_add([tf.reduce_sum(tf.cast(x, tf.float64)) for x in kinds])
+
+    def _squared_distances(self, frames: Frames, back: int) -> tf.Tensor:
+        """From each frame after the tail to those before it, `[environments, time, back]`."""
         steps, shape = self._steps, tf.shape(frames.reward)
         points = self._locate(
             tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), frames.observation)
@@ -258,16 +282,9 @@ class NearbyFrameStream(FrameStream):
             tf.reduce_sum(
                 tf.math.squared_difference(points[:, steps:], points[:, steps - k : -k]), 2
             )
-            for k in range(1, steps)
+            for k in range(1, back + 1)
         ]
-        earlier = tf.cond(
-            self.verdicts.length == shape[0],
-            self.verdicts.read,
-            lambda: tf.zeros([shape[0], steps, steps - 1], tf.bool),
-        )
-        distances = tf.stack(squares, 2)
-        is_near = (distances > 0) & (distances < 1)
-        return tf.concat([earlier, is_near | self._circles(frames)[..., None]], 1)
+        return tf.stack(squares, 2)
 
     def _circles(self, frames: Frames) -> tf.Tensor:
         """For each frame after the tail: did the steps to it bring nothing, and repeat a state?"""

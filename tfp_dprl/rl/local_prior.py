@@ -13,6 +13,10 @@ from tfp_dprl.rl.values import ValueModel
 DIRECTIONS = 8  # A drawn leverage then varies by half its mean.
 _MAX_ODDS = 1e12  # Keeps the square of a leverage finite.
 
+# In a target. Far from the data a leverage has no bound, so a prior that has given way to the
+# rewards would still draw the agent to ever wilder states. Once there, it does try what is unknown.
+_MOST_LEVERAGE = 30.0
+
 # In the network's units, about its error: a circle may look best by that much and no more.
 _DOUBT_PER_REPEAT, _MOST_DOUBT = 0.02, 0.1
 
@@ -68,9 +72,9 @@ class ValuesWithLocalPrior(ValueModel):
         """What broadcasts to `[members, batch, actions]`."""
         return self.prior_value[None, None, None]
 
-    def odds(self, leverage: tf.Tensor, vectors: inputs.Vectors) -> tf.Tensor:
-        """The odds on the prior, for `[..., batch, actions]` leverages."""
-        ratio = self.concentration * leverage
+    def odds(self, leverage: tf.Tensor, vectors: inputs.Vectors, ahead: bool = False) -> tf.Tensor:
+        """The odds on the prior, for `[..., batch, actions]` leverages; `ahead`, in a target."""
+        ratio = self.concentration * (tf.minimum(leverage, _MOST_LEVERAGE) if ahead else leverage)
         if self.support is not None:
             projected = self.support.project(vectors, self.support_directions)
             ratio *= tf.cast(self.support(vectors, projected)[0] < 1, tf.float32)
@@ -79,6 +83,9 @@ class ValuesWithLocalPrior(ValueModel):
     def __call__(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
         return targets.mixed(*self._mixture(members, observation))
 
+    def ahead(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
+        return targets.mixed(*self._mixture(members, observation, ahead=True))
+
     def exploit(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
         """The fitted values, with the prior's share at a unit below the worst of them."""
         values, odds, _ = self._mixture(members, observation)
@@ -86,12 +93,12 @@ class ValuesWithLocalPrior(ValueModel):
         return targets.mixed(values, odds, worst)
 
     def _mixture(
-        self, members: tf.Tensor, observation: Any
+        self, members: tf.Tensor, observation: Any, ahead: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The fitted values, the odds on the prior, and its values."""
         member, batch = self.parts(members), self.embed(observation)
         projected = self._project(batch.vectors, member.drawn)
-        odds = self.odds(self.leverage(batch.vectors, projected), batch.vectors)
+        odds = self.odds(self.leverage(batch.vectors, projected), batch.vectors, ahead)
         return self.fitted(member, batch), odds, self._prior_values(member.drawn, projected)
 
     def explore(

@@ -20,6 +20,7 @@ _COST_FACTOR = 3.0
 _REPAYING_REWARDS = 4.0
 _STEEPNESS = 4.0  # Beyond that they soon count in full, lest a first small reward end a search.
 _FREE_SHARE = 0.05  # Of steps. With fewer, costs are the price of staying too, and count for less.
+_PAID_SHARE = 0.03  # Of steps. With so many rewarded, the search is over and costs count for half.
 _NEXT_TO_NOTHING = 0.01  # Of the largest cost. A continuous action is seldom exactly at rest.
 
 
@@ -73,6 +74,7 @@ class ReturnScale(tf.Module):
         self.streaks = Resizable(tf.float32, [2])  # Its faded sum of rewards, and that sum's peak.
         self.free = tf.Variable(0.0, trainable=False)  # How many steps cost next to nothing.
         self.silent = tf.Variable(0.0, trainable=False)  # How many had a reward of exactly 0.
+        self.paid = tf.Variable(0.0, trainable=False)  # How many had a reward above 0.
         self.sums = tf.Variable([0.0, 0.0], dtype=tf.float64, trainable=False)
 
     def largest_reward(self) -> tf.Tensor:
@@ -86,11 +88,30 @@ class ReturnScale(tf.Module):
     def value(self) -> tf.Tensor:
         """The size of a good return; 1 until a reward other than 0 has been seen."""
         reward, largest = self.rewards.value(), self.largest_reward()
-        free = tf.math.divide_no_nan(self.free, self.rewards.total)
-        cost = self.costs.value() * tf.minimum(free / _FREE_SHARE, 1.0)
+        cost = self.costs.value() * self._avoidable()
         unrepaid = _COST_FACTOR * tf.minimum(cost, _STEEPNESS * (cost - _REPAYING_REWARDS * reward))
-        scale = tf.maximum(self.gains.value(), reward) + tf.nn.relu(unrepaid)
+        scale = tf.maximum(self.gains.value(), reward) + self._unpaid() * tf.nn.relu(unrepaid)
         return tf.where(scale > 0, scale, tf.where(largest > 0, largest, 1.0))
+
+    def graded(self) -> tf.Tensor:
+        """Near 1 where costs differ from step to step, as those of a distance do.
+
+        Such costs guide the agent as plentiful rewards do. A fixed price for a step does not, nor
+        does one that idling avoids while rewards are rare.
+        """
+        costs = self.penalties
+        varied = tf.math.divide_no_nan(costs.total - tf.reduce_sum(costs.counts), costs.total)
+        return tf.nn.relu(varied) ** 3 * (1 - self._avoidable() * self._unpaid())
+
+    def _avoidable(self) -> tf.Tensor:
+        return tf.minimum(tf.math.divide_no_nan(self.free, _FREE_SHARE * self.rewards.total), 1.0)
+
+    def _unpaid(self) -> tf.Tensor:
+        return 1 / (1 + (self.paid_share() / _PAID_SHARE) ** 2)
+
+    def paid_share(self) -> tf.Tensor:
+        """The share of steps that were rewarded."""
+        return tf.math.divide_no_nan(self.paid, self.rewards.total)
 
     def silence(self) -> tf.Tensor:
         """The share of steps that brought neither a reward nor a cost."""
@@ -171,8 +192,9 @@ class ReturnScale(tf.Module):
         self.lasting.add(tf.where(discounts > 0, rewards, 0.0), counts, keep)
         self.penalties.add(-rewards, counts, keep)
         is_free = rewards >= -_NEXT_TO_NOTHING * self.penalties.value()
-        self.free.assign(keep * self.free + tf.reduce_sum(tf.where(is_free, counts, 0.0)))
-        self.silent.assign(keep * self.silent + tf.reduce_sum(tf.where(rewards == 0, counts, 0.0)))
+        kinds = (self.free, is_free), (self.silent, rewards == 0), (self.paid, rewards > 0)
+        for steps, is_one in kinds:
+            steps.assign(keep * steps + tf.reduce_sum(tf.where(is_one, counts, 0.0)))
 
     def _observe_returns(self, gains: tf.Tensor, costs: tf.Tensor, count: float) -> None:
         self.gains.add(gains, count * tf.ones_like(gains))

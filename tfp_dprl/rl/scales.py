@@ -10,6 +10,10 @@ from tfp_dprl.rl.returns import ReturnScale
 # A reward that nothing has confirmed counts for at most this many return scales. That is more
 # than the default prior's value, so a real one draws the agent back until it is believed.
 _REWARD_LIMIT = 3.0
+# Divided by 1 + this times the share of steps that were rewarded: a return is then many rewards.
+_PER_REWARD = 20.0
+
+_GRADED = 0.25  # Costs that never repeat pass this within a hundred steps.
 
 
 class Scales(tf.Module):
@@ -49,7 +53,8 @@ class Scales(tf.Module):
         believed = tf.maximum(
             self.returns.costs.value(), self._steps * self.returns.largest_reward()
         )
-        limit = tf.maximum(_REWARD_LIMIT * self.return_scale(), believed)
+        limit = _REWARD_LIMIT * self.return_scale() / (1 + _PER_REWARD * self.returns.paid_share())
+        limit = tf.maximum(limit, believed)
         return batch._replace(reward=tf.clip_by_value(batch.reward, -limit, limit))
 
     def value_range(self) -> tf.Tensor:
@@ -62,7 +67,18 @@ class Scales(tf.Module):
         repeated = tf.stack([-penalty, lasting])
         signs = tf.sign([-returns.penalties.values[0], returns.rewards.values[0]])
         once = _REWARD_LIMIT * self.return_scale() * signs + [0.0, reward - lasting]
-        return tf.where(repeated == 0, once, repeated * self._horizon + once)
+        possible = tf.where(repeated == 0, once, repeated * self._horizon + once)
+        seen = once - [_REWARD_LIMIT * tf.maximum(returns.costs.value(), penalty), 0.0]
+        return tf.where(self._follows_returns(), seen, possible)
+
+    def _follows_returns(self) -> tf.Tensor | bool:
+        """Whether values are held near the episodes' returns, which rise as the agent learns.
+
+        Where rewards vary at every step, the largest says little of what can be kept up.
+        """
+        if self._given is not None or not self._normalize:
+            return False
+        return (self.returns.running.length > 0) & (self.returns.graded() > _GRADED)
 
     def has_doubled(self, seen: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
         """True once as much data has come as there was when this was last true.

@@ -167,7 +167,7 @@ class ValueModel(tf.Module):
         """
         if not shared:
             batch = inputs.map_rows(lambda x: x[:, None], batch)
-        return self.actions.smoothed(self.network(trained, batch, shared=shared))
+        return self.actions.values_of(self.network(trained, batch, shared=shared))
 
     def fitted(self, member: Member, batch: Embedded, *, shared: bool = True) -> tf.Tensor:
         """The values that the members have fitted, in the rewards' units."""
@@ -180,6 +180,10 @@ class ValueModel(tf.Module):
         """The values that the members act on, `[members, batch, actions]`."""
         return self.fitted(self.parts(members), self.embed(observation))
 
+    def ahead(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
+        """The values that a target bootstraps from."""
+        return self(members, observation)
+
     def exploit(self, members: tf.Tensor, observation: Any) -> tf.Tensor:
         """The values to act on where nothing is to be learnt, `[members, batch, actions]`."""
         return self(members, observation)
@@ -190,6 +194,7 @@ class ValueModel(tf.Module):
         """Member i's values for observation i, and a mark for each action; `[members, actions]`.
 
         `trail` is `[members, steps, parts]`: the marks of the choices that each has lately made.
+        A mark is a draw of that value's error, for unit noise; here, where none is known, 0.
         """
         values = self.fitted(self.parts(members), self.embed(observation), shared=False)[:, 0]
         return values, tf.zeros_like(values)
