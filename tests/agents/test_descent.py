@@ -118,7 +118,7 @@ def test_weights_decay_only_while_rewards_are_plentiful():
     agent.train(episode(STATES[[0, 1] * 5], [0] * 9, [0] * 9))
     np.testing.assert_array_equal(weights[0, -1], first)
     before = int(descent.steps)
-    agent.train(episode(STATES[[0, 1] * 5], [0] * 9, [1] * 9))
+    agent.train(episode(STATES[[0, 1] * 10], [0] * 19, [1] * 19))
     np.testing.assert_allclose(weights[0, -1], 0.998 ** (int(descent.steps) - before) * first, 1e-4)
 
 

@@ -23,7 +23,7 @@ _PER_FIND, _MOST_FINDS, _FIND_MEMORY = 4.0, 5.0, 10_000.0
 _BOREDOM = 0.9  # Taken off the divisor: with no signal and nothing new, the prior grows tenfold.
 
 _STEPS_PER_REWARD = 200.0  # At this rate, the search for reward counts as half over.
-_PLENTY = 0.3  # Of steps. With so many rewarded, no single reward is a discovery.
+_PLENTY = 0.6  # Of steps. With fewer rewarded, a far better way may yet be discovered.
 
 _ATOM_COUNT = 10.0  # So that one atom brings its leverage clearly below 1.
 
