@@ -248,10 +248,11 @@ class NearbyFrameStream(FrameStream):
         )
 
     def advance(self, frames: Frames) -> None:
-        last = tf.nest.map_structure(lambda x: x[:, -2 * self._steps :], self._with_tail(frames))
+        whole = self._with_tail(frames)
+        last = tf.nest.map_structure(lambda x: x[:, -2 * self._steps :], whole)
         self.verdicts.assign(self._joins(last)[:, -self._steps :])
-        self._count_repeats(self._with_tail(frames))
-        self._count_moves(self._with_tail(frames))
+        self._count_repeats(whole)
+        self._count_moves(whole)
         super().advance(frames)
 
     def _joins(self, frames: Frames) -> tf.Tensor:
