@@ -122,14 +122,17 @@ def test_weights_decay_only_while_rewards_are_plentiful():
     np.testing.assert_allclose(weights[0, -1], 0.998 ** (int(descent.steps) - before) * first, 1e-4)
 
 
-def test_a_prior_that_has_given_way_counts_in_a_wild_state_but_not_on_the_way_there():
+@pytest.mark.parametrize("graded", [True, False], ids=["graded costs", "rewards"])
+def test_a_wild_state_attracts_from_afar_unless_costs_show_the_way(graded):
     agent = DpDqnAgent(*specs((2,)), seed=0, num_members=1)
-    states = np.random.default_rng(0).random([101, 2], np.float32)
-    agent.train(episode(states, [0] * 100, [1] * 100))
+    states = np.random.default_rng(0).random([401, 2], np.float32)
+    rewards = np.where(states[1:, 0] > 0.2, 1, -states[1:, 1] if graded else 0)
+    agent.train(episode(states, [0] * 400, rewards))
     model, members, wild = agent.posterior.model, agent.posterior.members, tf.fill([1, 2], 1e3)
     fitted = model.fitted(model.parts(members), model.embed(wild))
     there, ahead = (
         (values(members, wild) - fitted) / (model.prior_value - fitted)
         for values in (model, model.ahead)
     )
-    assert np.min(there) > 0.99 and np.max(ahead) < 0.15
+    assert np.min(there) > 0.99
+    assert np.max(ahead) < 0.3 if graded else np.min(ahead) > 0.99

@@ -9,7 +9,7 @@ from tf_agents.networks import q_network
 from tf_agents.specs import tensor_spec
 from tf_agents.utils import common
 
-from tests.support import MID, buffer_for, episode, in_tf, specs, step_of
+from tests.support import FIRST, MID, buffer_for, episode, in_tf, specs, step_of
 from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
 
 slow = pytest.mark.slow
@@ -113,3 +113,28 @@ def test_episodes_that_do_not_terminate_bootstrap(kind, ends):
     for _ in range(200):
         agent.train(walk)
     assert np.mean(agent.q_values(STATES[:1])) == pytest.approx(2, abs=0.1)
+
+
+@slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_small_reward_by_the_start_does_not_end_the_search(seed):
+    grid = np.array([list(row) for row in ["S.c#..", ".#.#..", ".#.#.#", ".....#", "###..T"]])
+    cell_spec = tensor_spec.BoundedTensorSpec([], tf.int64, 0, grid.size - 1)
+    agent = DpDqnAgent(*specs(cell_spec, actions=4), seed=seed)
+
+    def play(act):
+        cells, actions, rewards, state = [0], [], [], agent.collect_policy.get_initial_state(1)
+        while len(actions) < 50 and not any(rewards):
+            action, state = act(step_of(np.int64(cells[-1:]), MID if actions else FIRST), state)
+            actions.append(int(action[0]))
+            move = [(-1, 0), (0, 1), (1, 0), (0, -1)][actions[-1]]
+            place = np.add(np.unravel_index(cells[-1], grid.shape), move)
+            cell = np.ravel_multi_index(place, grid.shape, mode="clip")
+            cells.append(cells[-1] if grid.flat[cell] == "#" else cell)
+            rewards.append({"c": 0.1, "T": 1.0}.get(grid.flat[cells[-1]], 0.0))
+        return episode(np.int64(cells), actions, rewards, last_discount=float(not any(rewards)))
+
+    explore = common.function(lambda step, state: agent.collect_policy.action(step, state)[:2])
+    for _ in range(80):
+        agent.train(play(explore))
+    assert np.sum(play(lambda step, state: (agent.policy.action(step).action, state)).reward) == 1

@@ -152,21 +152,22 @@ def test_a_near_state_is_a_coincidence_where_under_a_quarter_of_moves_are_short(
     assert min(row[2] for row in rows(stream.transitions(walk))) == GAMMA ** (longest - 1)
 
 
-@pytest.mark.parametrize("cuts", [[], [1, 2, 5, 6, 9]])
+@pytest.mark.parametrize("cuts", [[], [1, 2, 5, 6]])
 @pytest.mark.parametrize(
-    ("states", "reward", "longest"),
+    ("states", "actions", "reward", "ends", "delays"),
     [
-        ([0, 1] * 6, 0, 3),
-        (range(12), 0, 1),
-        ([0, 1] * 6, -1, 1),
-        ([0, 0, 0, 1, 0, 0, 1, 1, 0, 1, 1, 1], 0, 1),
+        ([0, 1, 0, 1, 0, 1, 0], [0] * 6, 0, [1, 0, 1, 0, 0, 0], [0, 0, 4, 0, 1, 2]),
+        ([0, 1, 2, 1, 3, 4, 5], [0, 0, 0, 1, 0, 0], 0, [1, 2, 1, 3, 4, 5], [0, 0, 2, 0, 0, 0]),
+        (range(7), [0] * 6, 0, [1, 2, 3, 4, 5, 6], [0] * 6),
+        ([0, 1, 0, 1, 0, 1, 0], [0] * 6, -1, [1, 0, 1, 0, 1, 0], [0] * 6),
+        ([0, 0, 0, 1, 0, 0, 1], [0] * 6, 0, [0, 0, 1, 0, 0, 1], [0] * 6),
     ],
-    ids=["a circle", "no circle", "a circle that costs", "a circle by chance"],
+    ids=["stuck", "a look aside", "no circle", "a circle that costs", "a circle by chance"],
 )
-def test_far_steps_are_joined_only_in_a_circle_of_the_agents_own_making(
-    states, reward, longest, cuts
+def test_a_circle_of_the_agents_own_making_is_discounted_and_joined_only_if_it_repeats(
+    states, actions, reward, ends, delays, cuts
 ):
-    walk = episode(np.int64(states), [0] * 11, [reward] * 11, last_discount=1.0)
+    walk = episode(np.int64(states), actions, [reward] * 6, last_discount=1.0)
     spec, found = tf.TensorSpec([], tf.int64), []
     stream = NearbyFrameStream(spec, 3, GAMMA, lambda x: 9 * tf.cast(x[:, None], tf.float32))
     stream.advance(as_frames(walk))  # So that it knows whether there is chance.
@@ -174,5 +175,7 @@ def test_far_steps_are_joined_only_in_a_circle_of_the_agents_own_making(
         chunk = Frames(*(x[:, start:end] for x in as_frames(walk)))
         found += rows(stream.transitions(chunk))
         stream.advance(chunk)
+    # Those that complete at the same frame come shortest first.
     assert [row[0] for row in found] == list(states)[:-1]
-    assert min(row[2] for row in found) == GAMMA ** (longest - 1)
+    assert [row[3] for row in found] == ends
+    assert [row[2] for row in found] == [GAMMA**delay for delay in delays]

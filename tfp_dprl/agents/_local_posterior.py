@@ -121,6 +121,7 @@ class LocalPosterior(FittedPosterior):
         if self.share is not None:
             self.share.model.prior_value.assign(value)
             graded, found = self.scales.returns.graded(), 1 - self.share.searching()
+            self.share.model.restraint.assign(graded)
             self.descent.caution.assign(tf.maximum(found, graded))  # It would wear optimism down.
             self.descent.plenty.assign(tf.maximum(self.share.plenty(), graded))
 

@@ -47,7 +47,7 @@ class Settings(RetiredSettings):
         prior allow. It stops errors from feeding on themselves.
       lookahead: The most rewards in a target, unless `n_step_update` or `replay_size` is given.
         A target stops sooner once the state has moved far from where it began, unless the agent is
-        going in circles.
+        repeating itself. A step that closes a circle for nothing is discounted like so many.
       action_gap: A target is lowered by this share of what its action falls short of the best
         one (advantage learning). `q_values` undoes it. By default 0.5; up to 0.75 where a
         transition changes the state little, and up to 0.9 where few bring a reward or an end,

@@ -180,7 +180,7 @@ class FrameStream(tf.Module):
     def transitions(self, frames: Frames) -> Transition:
         """The transitions that `frames` complete, in order of time. Changes nothing."""
         frames = self._with_tail(frames)
-        windows = _windows(frames, self._steps, self._gamma, self._joins(frames))
+        windows = self._completed(frames)
         by_time = tf.cast(tf.where(tf.transpose(windows.valid, [1, 0, 2])), tf.int32)
         return _transitions(frames, windows, tf.gather(by_time, [1, 0, 2], axis=1))
 
@@ -196,9 +196,9 @@ class FrameStream(tf.Module):
         for variable, leaf in zip(self._tail, leaves, strict=True):
             variable.assign(leaf[:, -self._steps :])
 
-    def _joins(self, frames: Frames) -> tf.Tensor | None:
-        """The argument of `_windows`, for frames that begin with the tail."""
-        return None
+    def _completed(self, frames: Frames) -> _Windows:
+        """For frames that begin with the tail."""
+        return _windows(frames, self._steps, self._gamma, None)
 
     def _with_tail(self, frames: Frames) -> Frames:
         tail = tf.cond(
@@ -217,9 +217,11 @@ class NearbyFrameStream(FrameStream):
     it is from the very same state, which the network has no need to tell apart. And where few moves
     are short, a near state is a coincidence, and joining would only add noise.
 
-    Steps are also joined while the agent circles for nothing. Only the discount then tells a useful
-    step from a wasted one, and it shows that the network cannot resolve one step of that. Where
-    chance brings states back, a circle shows no such thing.
+    Where the agent circles for nothing, only the discount tells a useful step from a wasted one,
+    and the network cannot resolve one step of that. So the step that closes a circle is discounted
+    like `steps` of them, and steps are joined once the agent repeats itself. Not sooner: a joined
+    transition skips states, and one of those may be the only way on. Where chance brings states
+    back, a circle shows nothing.
 
     Args:
       observation_spec: As for `FrameStream`, like `steps`, `gamma` and `action_spec`.
@@ -255,6 +257,13 @@ class NearbyFrameStream(FrameStream):
         self._count_moves(whole)
         super().advance(frames)
 
+    def _completed(self, frames: Frames) -> _Windows:
+        windows = _windows(frames, self._steps, self._gamma, self._joins(frames))
+        now = tf.range(self._steps, tf.shape(frames.reward)[1])[:, None]
+        is_wasted = self._is_back(frames)[..., None] & (windows.successor == now)
+        delay = tf.where(is_wasted, self._gamma ** (self._steps - 1), 1.0)
+        return windows._replace(discount=delay * windows.discount)
+
     def _joins(self, frames: Frames) -> tf.Tensor:
         steps, count = self._steps, tf.shape(frames.reward)[0]
         earlier = tf.cond(
@@ -264,7 +273,7 @@ class NearbyFrameStream(FrameStream):
         )
         squares = self._squared_distances(frames, steps - 1)
         is_near = (squares > 0) & (squares < 1) & (self.moves[1] >= _FEWEST_SHORT * self.moves[0])
-        return tf.concat([earlier, is_near | self._circles(frames)[..., None]], 1)
+        return tf.concat([earlier, is_near | self._is_stuck(frames)[..., None]], 1)
 
     def _count_moves(self, frames: Frames) -> None:
         squares = self._squared_distances(frames, 1)[..., 0]
@@ -287,12 +296,19 @@ class NearbyFrameStream(FrameStream):
         ]
         return tf.stack(squares, 2)
 
-    def _circles(self, frames: Frames) -> tf.Tensor:
-        """For each frame after the tail: did the steps to it bring nothing, and repeat a state?"""
+    def _is_back(self, frames: Frames) -> tf.Tensor:
+        """For each frame after the tail: was its state seen just before, with no reward since?"""
         states, _, goes_on = self._recent(frames)
-        pairs = tf.math.count_nonzero(states[..., None] == states[..., None, :], [2, 3])
-        is_steady = self.repeats[1] <= _MOST_CHANCE * self.repeats[0]
-        return is_steady & (pairs > self._steps + 1) & goes_on
+        return tf.reduce_any(states[..., :-1] == states[..., -1:], 2) & goes_on & self._is_steady()
+
+    def _is_stuck(self, frames: Frames) -> tf.Tensor:
+        """And did the steps up to it bring nothing, and take an action twice in the same state?"""
+        _, moves, goes_on = self._recent(frames)
+        pairs = tf.math.count_nonzero(moves[..., None] == moves[..., None, :], [2, 3])
+        return (pairs > self._steps + 1) & goes_on & self._is_steady()
+
+    def _is_steady(self) -> tf.Tensor:
+        return self.repeats[1] <= _MOST_CHANCE * self.repeats[0]
 
     def _count_repeats(self, frames: Frames) -> None:
         states, moves, goes_on = self._recent(frames)

@@ -13,8 +13,8 @@ from tfp_dprl.rl.values import ValueModel
 DIRECTIONS = 8  # A drawn leverage then varies by half its mean.
 _MAX_ODDS = 1e12  # Keeps the square of a leverage finite.
 
-# In a target. Far from the data a leverage has no bound, so a prior that has given way to the
-# rewards would still draw the agent to ever wilder states. Once there, it does try what is unknown.
+# In a target, under full restraint. Far from the data a leverage has no bound, so a prior that has
+# given way would still draw the agent to ever wilder states. Once there, it does try the unknown.
 _MOST_LEVERAGE = 30.0
 
 # In the network's units, about its error: a circle may look best by that much and no more.
@@ -36,6 +36,8 @@ class ValuesWithLocalPrior(ValueModel):
 
     Attributes:
       concentration: In use now; the posterior sets it, like `prior_value`.
+      restraint: From 0 to 1, how far to bound the leverage in a target. It is for tasks whose costs
+        show the way. Elsewhere only the pull of the unknown leads past a small, near reward.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class ValuesWithLocalPrior(ValueModel):
             self.support_directions = tf.Variable(tf.zeros(self.support.shape), trainable=False)
         self.concentration = tf.Variable(0.0, trainable=False)
         self.prior_value = tf.Variable(0.0, trainable=False)
+        self.restraint = tf.Variable(0.0, trainable=False)
 
     @property
     def num_drawn(self) -> int:
@@ -74,7 +77,9 @@ class ValuesWithLocalPrior(ValueModel):
 
     def odds(self, leverage: tf.Tensor, vectors: inputs.Vectors, ahead: bool = False) -> tf.Tensor:
         """The odds on the prior, for `[..., batch, actions]` leverages; `ahead`, in a target."""
-        ratio = self.concentration * (tf.minimum(leverage, _MOST_LEVERAGE) if ahead else leverage)
+        if ahead:
+            leverage = tf.minimum(leverage, _MOST_LEVERAGE / self.restraint)
+        ratio = self.concentration * leverage
         if self.support is not None:
             projected = self.support.project(vectors, self.support_directions)
             ratio *= tf.cast(self.support(vectors, projected)[0] < 1, tf.float32)
