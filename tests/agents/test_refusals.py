@@ -34,6 +34,12 @@ def test_a_negative_concentration_is_refused():
         DpDqnAgent(STEP, ACTION, concentration=-1)
 
 
+@pytest.mark.parametrize("name", ["learning_rate", "weight_decay"])
+def test_a_setting_of_the_default_optimizer_is_not_ignored_silently(name):
+    with pytest.warns(UserWarning, match=f"{name} has no effect"):
+        DpDqnAgent(STEP, ACTION, optimizer=tf.compat.v1.train.AdamOptimizer(), **{name: 0.01})
+
+
 def test_unsuitable_networks_are_refused():
     with pytest.raises(ValueError, match="Recurrent"):
         DpDqnAgent(STEP, ACTION, q_rnn_network.QRnnNetwork(STEP.observation, ACTION, lstm_size=[4]))

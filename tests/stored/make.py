@@ -1,6 +1,6 @@
-"""Writes what this version stores, for later ones to open: `python tests/stored/make.py FOLDER`.
+"""Writes what this version stores, for later ones to open: `python -m tests.stored.make FOLDER`.
 
-Make a new folder when a stored format changes. Those of past releases are never rewritten.
+Each release has a folder. Those of past releases are never rewritten.
 """
 
 import json
@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.utils import common
 
+from tests.stored import make_newer
 from tfp_dprl import agents, bnn, environments, experiments
 
 RUNS = {
@@ -81,6 +82,7 @@ def main(folder):
         fit.save(folder / name)
         expected[name] = fit.functions(X).numpy().tolist()
     (folder / "expected.json").write_text(json.dumps(expected), encoding="utf-8")
+    make_newer.write(folder / "newer")
 
 
 if __name__ == "__main__":

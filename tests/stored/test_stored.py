@@ -10,7 +10,7 @@ import pytest
 from tf_agents.utils import common
 
 from tests.stored import make
-from tfp_dprl import bnn, experiments, export
+from tfp_dprl import __version__, bnn, experiments, export
 
 RELEASES = sorted(path.parent for path in pathlib.Path(__file__).parent.glob("*/expected.json"))
 
@@ -25,8 +25,8 @@ def assert_expected(stored, name, actual, key=None):
     np.testing.assert_allclose(actual, expected[key] if key else expected, rtol=1e-4, atol=1e-5)
 
 
-def test_there_is_a_release():
-    assert RELEASES
+def test_this_release_has_left_its_fixtures():
+    assert {"0.1.0", __version__} <= {path.name for path in RELEASES}
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
 """The settings that the agents share, and how keywords become settings."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 from tfp_dprl._checks import check_choice, check_count, check_number
-from tfp_dprl.agents._retired import RetiredSettings
+from tfp_dprl.agents._retired import RetiredSettings, users_level
 
 # What to do about the arguments that only TF-Agents' DqnAgent has.
 _DQN_ONLY = {
@@ -156,3 +157,10 @@ def resolve(kind: Any, settings: Any, overrides: dict[str, Any], owner: str) -> 
             f"Its settings are {', '.join(in_use(kind))}."
         )
     return dataclasses.replace(settings or kind(), **overrides)
+
+
+def warn_of_optimizer_settings(overrides: dict[str, Any]) -> None:
+    """For keywords that were given beside the user's own optimizer."""
+    for name in sorted({"learning_rate", "weight_decay"} & set(overrides)):
+        message = f"{name} has no effect on your own optimizer. Give it to that optimizer instead."
+        warnings.warn(message, stacklevel=users_level())

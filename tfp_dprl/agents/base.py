@@ -14,7 +14,7 @@ from tfp_dprl import _seeds
 from tfp_dprl._checks import check_count
 from tfp_dprl.agents import _logs, _migration, _specs
 from tfp_dprl.agents._posterior import Posterior
-from tfp_dprl.agents._settings import Settings, resolve, with_steps
+from tfp_dprl.agents._settings import Settings, resolve, warn_of_optimizer_settings, with_steps
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import images, inputs, targets
 from tfp_dprl.rl import transitions as tr
@@ -105,6 +105,8 @@ class EnsembleAgent(tf_agent.TFAgent):
         )
         if q_network is not None and hidden_sizes is not None:
             raise ValueError("Give q_network or hidden_sizes, not both.")
+        if optimizer is not None:
+            warn_of_optimizer_settings(overrides)
         self._gamma, self._n_step_update = float(gamma), n_step_update or 1
         self._reward_scale_factor = float(reward_scale_factor)
         self._replay_size, self._num_environments = replay_size, num_environments
