@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tfp_dprl import cli
-from tfp_dprl.experiments import RunConfig, config
+from tfp_dprl.experiments import RunConfig, config, folders
 from tfp_dprl.experiments.training import Training
 
 COMMAND = ["run", "boot-dqn", "gym:CartPole-v1", "--episodes", "8", "--frame-stack", "2"]
@@ -16,6 +16,27 @@ COMMAND += ["--set", "num_members=2", "--set", "hidden_sizes=[8]"]
 
 def episodes(run):
     return pd.read_csv(run / "episodes.csv").drop(columns="seconds")
+
+
+def test_resuming_with_another_capacity_finds_the_run_without_being_told(tmp_path, monkeypatch):
+    def described(**settings):
+        return config.describe(RunConfig("dp-dqn", "catch/0", settings=settings))
+
+    def start(description):
+        folder = folders.default_path(description, resume=False)
+        folder.mkdir(parents=True)
+        summary = {"format_version": 1, "status": "failed", "episodes": 3, "config": description}
+        (folder / "summary.json").write_text(json.dumps(summary))
+        return folder
+
+    monkeypatch.chdir(tmp_path)
+    first, other = start(described()), start(described(capacity=200, gamma=0.5))
+    (start(described(gamma=0.7)) / "summary.json").write_text("damaged")
+    window = {"capacity": 900, "sliding_window": True}
+    assert folders.default_path(described(**window), resume=True) == first
+    assert folders.default_path(described(**window, gamma=0.5), resume=True) == other
+    assert not folders.default_path(described(**window, gamma=0.9), resume=True).exists()
+    assert not folders.default_path(described(**window), resume=False).exists()
 
 
 @pytest.mark.slow

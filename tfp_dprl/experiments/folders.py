@@ -1,5 +1,6 @@
 """Run folders: where they go, who may write to them, and their summary.json."""
 
+import contextlib
 import itertools
 import json
 import pathlib
@@ -28,7 +29,20 @@ def default_path(description: Mapping[str, Any], *, resume: bool) -> pathlib.Pat
         if not path.exists():
             break
         latest, path = path, path.with_name(f"{name}_{number}")
+    if resume and not latest.exists():
+        return _with_other_room(description) or latest
     return latest if resume else path
+
+
+def _with_other_room(description: Mapping[str, Any]) -> pathlib.Path | None:
+    """The same run, under the name that it got from the `capacity` it began with."""
+    named = f"{config.file_name(description['agent'])}_*_seed-{description['seed']}*/{SUMMARY}"
+    summaries = pathlib.Path("runs").glob(named)
+    for summary in sorted(summaries, key=lambda path: path.stat().st_mtime, reverse=True):
+        with contextlib.suppress(ValueError):  # Another run's damage must not stop this one.
+            if not config.differences(description, read_summary(summary.parent)["config"]):
+                return summary.parent
+    return None
 
 
 def read_summary(folder: pathlib.Path) -> dict[str, Any]:
