@@ -3,84 +3,27 @@
     python benchmarks/rl_figures.py STUDY ... [--runs runs/results] [--out docs/images]
 
 Studies share their runs. Repeating a command skips the finished ones and resumes the rest.
+`--redraw` plays nothing, and draws the figures from the points that are among the tables.
 """
 
 import argparse
 import pathlib
 import sys
-import textwrap
 
-import numpy as np
-from matplotlib.figure import Figure
+import pandas as pd
 from pictures import save
+from rl_pictures import FIGURES, maps
 from rl_runs import STUDIES
 
-from tfp_dprl import experiments, plots
-from tfp_dprl.experiments import deep_sea, folders, reporting, results
+from tfp_dprl import experiments
+from tfp_dprl.experiments import reporting, results
 
 TABLES = pathlib.Path(__file__).parent / "results"
 
 
-def by_agent(runs):
-    """Each agent's label, colour and runs."""
-    groups = results.group_by(runs, lambda run: run.agent)
-    return [(agent, f"C{i}", groups[agent]) for i, agent in enumerate(sorted(groups))]
-
-
-def curves(runs):
-    """A panel for each environment."""
-    groups = results.group_by(runs, lambda run: run.config["environment"])
-    figure = Figure(figsize=(8.5, 3.1 * len(groups)), layout="constrained")
-    panels = figure.subplots(len(groups), squeeze=False).ravel()
-    for ax, (environment, group) in zip(panels, groups.items(), strict=True):
-        draw = goal_rates if group[0].family in deep_sea.FAMILIES else returns
-        draw(ax, group)
-        ax.set_title(environment)
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    return figure
-
-
-def returns(ax, runs):
-    for agent, color, seeds in by_agent(runs):
-        values = [run.episodes["return"] for run in seeds]
-        plots.learning_curve(values, ax=ax, label=textwrap.fill(agent, 32), color=color)
-
-
-def goal_rates(ax, runs):
-    """Failures all lie along zero, so the legend counts them."""
-    for agent, color, seeds in by_agent(runs):
-        goals = [np.diff(run.bsuite["denoised_return"], prepend=0) for run in seeds]
-        solved = sum(run.summary["solved_episode"] is not None for run in seeds)
-        label = f"{agent}: {solved} of {len(seeds)} solved"
-        plots.learning_curve(goals, ax=ax, label=label, color=color, window=30)
-    ax.set_ylabel("goal rate, last 30 episodes")
-    if max(len(run.episodes) for run in runs) > 1000:
-        ax.set(xscale="log", xlim=(50, None))
-        ax.set_xticks([50, 100, 200, 500, 1000, 2500], ["50", "100", "200", "500", "1000", "2500"])
-
-
-def maps(runs):
-    figure = Figure(figsize=(3.1 * len(runs), 5.2), layout="constrained")
-    for run, (above, below) in zip(runs, figure.subplots(2, len(runs)).T, strict=True):
-        with np.load(run.folder / folders.MAPS) as arrays:
-            plots.deep_sea_map(arrays["uncertainty_of_max"], ax=above, label="spread of max Q")
-            plots.deep_sea_map(arrays["visits"], ax=below, label="visits", log=True)
-        above.images[-1].set_clim(vmin=0)
-        above.set_title(f"after {len(run.episodes)} episodes")
-    return figure
-
-
-FIGURES = {
-    "dp-figure-2": curves,
-    "smc-figure-3": curves,
-    "smc-figure-4": curves,
-    "smc-figure-5": maps,
-}
-
-
 def play(study, folder, workers):
     sweeps = {folder: STUDIES[study]}
-    if FIGURES.get(study) is maps:  # One run at several lengths needs a folder for each.
+    if maps in FIGURES.get(study, ()):  # One run at several lengths needs a folder for each.
         sweeps = {folder / f"{study}-{config.episodes}": [config] for config in STUDIES[study]}
     outcomes = [
         outcome
@@ -92,6 +35,26 @@ def play(study, folder, workers):
     return [results.find(outcome.folder)[0][0] for outcome in outcomes]
 
 
+def points_file(study, tables):
+    return tables / f"{study}-points.csv.gz"
+
+
+def tabulate(study, runs, tables):
+    table = reporting.run_table(runs).drop(columns=["status", "seconds"]).round(2)
+    print(study, table.to_string(index=False), reporting.overview(runs), sep="\n\n")
+    table.to_csv(tables / f"{study}.csv", index=False)
+    if study in FIGURES:
+        points = pd.concat(map(FIGURES[study][0], runs))
+        undated = {"method": "gzip", "mtime": 0}
+        points.to_csv(
+            points_file(study, tables), index=False, float_format="%.4g", compression=undated
+        )
+
+
+def draw(study, tables):
+    return FIGURES[study][1](pd.read_csv(points_file(study, tables)))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="+", choices=STUDIES)
@@ -99,16 +62,17 @@ def main():
     parser.add_argument("--out", type=pathlib.Path, default="docs/images")
     parser.add_argument("--tables", type=pathlib.Path, default=TABLES)
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--redraw", action="store_true")
     options = parser.parse_args()
+    if options.redraw and not set(options.studies) <= set(FIGURES):
+        parser.error(f"--redraw takes the studies that have a figure: {', '.join(FIGURES)}")
     for folder in (options.out, options.tables):
         folder.mkdir(parents=True, exist_ok=True)
     for study in options.studies:
-        runs = play(study, options.runs, options.workers)
-        table = reporting.run_table(runs).drop(columns=["status", "seconds"]).round(2)
-        print(study, table.to_string(index=False), reporting.overview(runs), sep="\n\n")
-        table.to_csv(options.tables / f"{study}.csv", index=False)
+        if not options.redraw:
+            tabulate(study, play(study, options.runs, options.workers), options.tables)
         if study in FIGURES:
-            save(FIGURES[study](runs), options.out / f"{study}.png", dpi=100)
+            save(draw(study, options.tables), options.out / f"{study}.png", dpi=100)
 
 
 if __name__ == "__main__":
