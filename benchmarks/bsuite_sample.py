@@ -53,14 +53,15 @@ def by_tag(table):
 
 def radar(means, share):
     figure = Figure(figsize=(6.5, 4.8), layout="constrained")
-    ax = figure.add_subplot(polar=True, theta_offset=np.pi / 2, ylim=(0, 1))
+    ax = figure.add_subplot(polar=True, theta_offset=np.pi / 2)
     angles = np.linspace(0, 2 * np.pi, len(means) + 1)
     for agent, values in means.items():
         closed = [*values, values.iloc[0]]
         ax.plot(angles, closed, label=agent)
         ax.fill(angles, closed, alpha=0.1)
+    ax.set_ylim(0, 1)
     ax.set_xticks(angles[:-1], [tag.replace("_", "\n") for tag in means.index])
-    ax.tick_params(axis="x", pad=14)
+    ax.tick_params(axis="x", pad=18)
     ax.set_title(f"A sample of bsuite: 3 ids an experiment, {share:.0%} of the episodes")
     figure.legend(loc="outside lower center", ncols=means.shape[1], frameon=False)
     return figure
