@@ -12,7 +12,7 @@ import sys
 
 import pandas as pd
 from pictures import save
-from rl_pictures import FIGURES, maps
+from rl_pictures import FIGURES, MAPS
 from rl_runs import STUDIES
 
 from tfp_dprl import experiments
@@ -23,7 +23,7 @@ TABLES = pathlib.Path(__file__).parent / "results"
 
 def play(study, folder, workers):
     sweeps = {folder: STUDIES[study]}
-    if maps in FIGURES.get(study, ()):  # One run at several lengths needs a folder for each.
+    if FIGURES.get(study) is MAPS:  # One run at several lengths needs a folder for each.
         sweeps = {folder / f"{study}-{config.episodes}": [config] for config in STUDIES[study]}
     outcomes = [
         outcome
@@ -44,7 +44,7 @@ def tabulate(study, runs, tables):
     print(study, table.to_string(index=False), reporting.overview(runs), sep="\n\n")
     table.to_csv(tables / f"{study}.csv", index=False)
     if study in FIGURES:
-        points = pd.concat(map(FIGURES[study][0], runs))
+        points = pd.concat(map(FIGURES[study].points, runs))
         undated = {"method": "gzip", "mtime": 0}
         points.to_csv(
             points_file(study, tables), index=False, float_format="%.4g", compression=undated
@@ -52,7 +52,7 @@ def tabulate(study, runs, tables):
 
 
 def draw(study, tables):
-    return FIGURES[study][1](pd.read_csv(points_file(study, tables)))
+    return FIGURES[study].draw(pd.read_csv(points_file(study, tables)))
 
 
 def main():

@@ -1,6 +1,8 @@
 """The figures of docs/results.md, each drawn from a committed table of points alone."""
 
 import textwrap
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -80,10 +82,17 @@ def maps(points):
     return figure
 
 
-# Each study's way to get points from a run, and to draw those of all its runs.
+class Picture(NamedTuple):
+    """How to get points from one run, and how to draw those of all."""
+
+    points: Callable
+    draw: Callable
+
+
+CURVES, MAPS = Picture(curve_points, curves), Picture(map_points, maps)
 FIGURES = {
-    "dp-figure-2": (curve_points, curves),
-    "smc-figure-3": (curve_points, curves),
-    "smc-figure-4": (curve_points, curves),
-    "smc-figure-5": (map_points, maps),
+    "dp-figure-2": CURVES,
+    "smc-figure-3": CURVES,
+    "smc-figure-4": CURVES,
+    "smc-figure-5": MAPS,
 }

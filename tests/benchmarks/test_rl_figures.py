@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from rl_figures import TABLES, draw
-from rl_pictures import FIGURES, curves
+from rl_pictures import CURVES, FIGURES
 
 
-@pytest.mark.parametrize("study", [study for study in FIGURES if curves in FIGURES[study]])
+@pytest.mark.parametrize("study", [study for study in FIGURES if FIGURES[study] is CURVES])
 def test_curves_have_every_run_of_the_table(study):
     table = pd.read_csv(TABLES / f"{study}.csv")
     panels = draw(study, TABLES).axes
