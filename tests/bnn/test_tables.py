@@ -123,6 +123,16 @@ def test_the_noise_follows_x(fit_fn):
     np.testing.assert_allclose(noise, 0.2 * np.exp(1.5 * grid), rtol=0.25, atol=0.015)
 
 
+@pytest.mark.slow
+def test_smc_does_not_pass_off_what_is_hard_to_learn_as_noise():
+    """Half the rows are noisier and have a zigzag. Ignoring it leaves an error of 0.35."""
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.integers(2, size=600), rng.integers(6, size=600), rng.uniform(size=600)]
+    truth = 4 * x[:, 0] + x[:, 2] + x[:, 0] * (x[:, 1] % 2)
+    fit = bnn.fit_smc(x, rng.normal(truth, 0.01 + 0.1 * x[:, 0]), seed=0)
+    assert np.std(fit.predict(x).mean() - truth) < 0.12
+
+
 def test_a_skewed_target_gets_a_skewed_prediction_in_its_own_units():
     rng = np.random.default_rng(0)
     x, grid = rng.uniform(-1, 1, 6000), np.r_[-0.7, 0.7]

@@ -23,6 +23,7 @@ _GRADIENT_LIMIT = 6.0
 class SweepResults(NamedTuple):
     diverged: tf.Tensor
     step_size: tf.Tensor
+    cycle: tf.Tensor
 
 
 class Sweeps(tfp.mcmc.TransitionKernel):
@@ -33,8 +34,8 @@ class Sweeps(tfp.mcmc.TransitionKernel):
     noise estimate falls the curvature rises a thousandfold, so each cycle measures it anew.
 
     Args:
-      log_prob_fn: `(points, seed=)`, where the seed picks the minibatch.
-      curvature_fn: Maps `(points, seed)` to a noisy diagonal of the likelihood's curvature.
+      log_prob_fn: `(points, cycle, seed)`. Cycles count from 0; the seed picks the minibatch.
+      curvature_fn: Maps the same to a noisy diagonal of the likelihood's curvature.
       length: Steps in the cycle.
       steady: Hold the step constant, and end halfway through the last one. Given exact gradients
         that point has no discretisation bias on a normal target. A falling step leaves about 1%
@@ -45,8 +46,8 @@ class Sweeps(tfp.mcmc.TransitionKernel):
 
     def __init__(
         self,
-        log_prob_fn: Callable[..., tf.Tensor],
-        curvature_fn: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+        log_prob_fn: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor],
+        curvature_fn: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor],
         length: tf.Tensor,
         steady: tf.Tensor,
         rows_per_batch_row: float,
@@ -61,17 +62,18 @@ class Sweeps(tfp.mcmc.TransitionKernel):
         return False
 
     def bootstrap_results(self, init_state: tf.Tensor) -> SweepResults:
-        return SweepResults(tf.constant(False), tf.constant(_STEP_SIZE))
+        return SweepResults(tf.constant(False), tf.constant(_STEP_SIZE), tf.constant(0))
 
     def one_step(
         self, current_state: tf.Tensor, previous_kernel_results: SweepResults, seed: Any = None
     ) -> tuple[tf.Tensor, SweepResults]:
         mass_seed, chain_seed = _seeds.split(seed)
         length = tf.cast(self._length, tf.float32)
-        mass = self._mass(current_state, mass_seed)
+        cycle = previous_kernel_results.cycle
+        mass = self._mass(current_state, cycle, mass_seed)
         limit = self._gradient_limit * tf.sqrt(mass)
         kernel = mcmc.SymplecticEulerLangevin(
-            lambda points, seed: self._log_prob_fn(_clip_gradient(points, limit), seed=seed),
+            lambda points, seed: self._log_prob_fn(_clip_gradient(points, limit), cycle, seed),
             _STEP_SIZE,
             momentum_decay=1 - tf.clip_by_value(_DAMPING_PER_CYCLE / length, _LEAST_DAMPING, 0.5),
             mass=mass,
@@ -97,10 +99,10 @@ class Sweeps(tfp.mcmc.TransitionKernel):
         last_move = _STEADY_STEP_SIZE * results.momentum * tf.math.rsqrt(mass)
         points = tf.where(self._steady, points - last_move / 2, points)
         self._on_step()
-        return points, previous_kernel_results._replace(diverged=results.diverged)
+        return points, previous_kernel_results._replace(diverged=results.diverged, cycle=cycle + 1)
 
-    def _mass(self, points: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        draws = [self._curvature_fn(points, s) for s in _seeds.split(seed, _CURVATURE_DRAWS)]
+    def _mass(self, points: tf.Tensor, cycle: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        draws = [self._curvature_fn(points, cycle, s) for s in _seeds.split(seed, _CURVATURE_DRAWS)]
         return mass_from_curvature(tf.add_n(draws) / len(draws))
 
 

@@ -47,11 +47,25 @@ class WeightSpace:
         """Up to a constant."""
         return -0.5 * tf.reduce_sum(tf.square(points), -1)
 
-    def log_likelihood(self, points: tf.Tensor, data: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        """`[members, rows]`. The data are shared, or have a leading axis of members."""
+    def log_likelihood(
+        self, points: tf.Tensor, data: tuple[tf.Tensor, tf.Tensor], evenly: Any = False
+    ) -> tf.Tensor:
+        """`[members, rows]`. The data are shared, or have a leading axis of members.
+
+        Where the noise varies, a network may call the rows that it has yet to learn noisy, and so
+        never learn them. `evenly` is for a burn-in: it weighs rows so that all pull on the mean
+        alike, as in Seitzer et al.'s (2022) beta-NLL at 1.
+        """
         parameters, noise = self.decode(points)
         outputs = self.model.outputs(parameters, data[0], shared=data[1].shape.rank == 2)
-        return self.model.log_likelihood(outputs, data[1], noise)
+        return self._emphasis(outputs, evenly) * self.model.log_likelihood(outputs, data[1], noise)
+
+    def _emphasis(self, outputs: tf.Tensor, evenly: Any) -> Any:
+        if evenly is False or not self.model.varies:
+            return 1.0
+        variances = tf.exp(2 * tf.reduce_mean(self.model.split(outputs)[1], -1))
+        shares = variances / tf.reduce_mean(variances, -1, keepdims=True)
+        return tf.stop_gradient(tf.where(evenly, shares, 1.0))
 
     def curvature(
         self,
@@ -59,6 +73,7 @@ class WeightSpace:
         data: tuple[tf.Tensor, tf.Tensor],
         weights: tf.Tensor,
         seed: tf.Tensor,
+        evenly: Any = False,
     ) -> tf.Tensor:
         """Roughly the diagonal curvature of the rows' weighted log-likelihood, like `points`.
 
@@ -77,6 +92,7 @@ class WeightSpace:
             else:
                 means, spreads = self.model.normals(outputs, noise)
                 made_up = means + spreads * tf.random.stateless_normal(means.shape, target_seed)
+            weights *= self._emphasis(outputs, evenly)
             # Under random signs, the square of a sum is on average the sum of the squares.
             factors = tf.sqrt(weights) * tfp.random.rademacher(outputs.shape[:2], seed=sign_seed)
             targets = [tf.stop_gradient(made_up)] + [data[1]] * (self.model.noise is None)

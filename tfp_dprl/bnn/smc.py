@@ -1,7 +1,6 @@
 """SMC-BNN: particles carried from the prior over weights to the posterior by tempering."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from tfp_dprl.bnn.fit import Fit
 Data = tuple[tf.Tensor, tf.Tensor]
 
 _FINAL_SWEEPS = 4
+_EVEN_SWEEPS = 2  # The first of those are a burn-in. They come after the last reweighting.
 _CURVATURE_ROWS = 128
 _VALUES_PER_MOVE = 300_000
 
@@ -186,10 +186,12 @@ def _condition(
         rows = tf.minimum(tf.cast(spots, tf.int32), num_rows - 1)
         return (tf.gather(data[0], rows), tf.gather(data[1], rows)), tf.fill([size], share)
 
-    def log_prob(points: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def log_prob(
+        points: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor, evenly: Any = False
+    ) -> tf.Tensor:
         # Each particle has its own rows: shared noise would push the whole cloud one way.
         rows, weights = batch(temperature, [points.shape[0], batch_size], seed)
-        log_likelihood = tf.reduce_sum(weights * space.log_likelihood(points, rows), -1)
+        log_likelihood = tf.reduce_sum(weights * space.log_likelihood(points, rows, evenly), -1)
         return space.log_prior(points) + log_likelihood
 
     def log_ratio(points: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
@@ -198,15 +200,19 @@ def _condition(
         return new.estimate(points, seed)
 
     def make_kernel(_: Any, stage: smc.Stage) -> Sweeps:
-        def curvature(points: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        is_final = stage.temperature >= 1
+
+        def target(points: tf.Tensor, cycle: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            return log_prob(points, stage.temperature, seed, is_final & (cycle < _EVEN_SWEEPS))
+
+        def curvature(points: tf.Tensor, cycle: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
             batch_seed, seed = _seeds.split(seed)
             rows, weights = batch(stage.temperature, [_CURVATURE_ROWS], batch_seed)
-            return space.curvature(points, rows, weights, seed)
+            return space.curvature(points, rows, weights, seed, is_final & (cycle < _EVEN_SWEEPS))
 
-        is_final = stage.temperature >= 1
         length = tf.where(is_final, settings.num_final_moves // _FINAL_SWEEPS, settings.num_moves)
         return Sweeps(
-            functools.partial(log_prob, temperature=stage.temperature),
+            target,
             curvature,
             length,
             steady=~is_final & (batch_size == num_rows),
