@@ -9,7 +9,7 @@ INSTALL ?= $(BIN)/python -m pip install --quiet
 PYTEST := TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 \
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: setup demo test test-slow test-install lint api suite benchmark
+.PHONY: setup demo test test-slow test-install lint api quick suite benchmark
 
 setup: $(READY)
 
@@ -35,9 +35,12 @@ test-install: $(READY)
 api: $(READY)
 	$(BIN)/python docs/make_api.py
 
-# SUITE takes the script's options: make suite SUITE="--agents dqn --rows taxi"
+# SUITE takes more options: make quick SUITE="--label mine --against 0.2.0"
+quick: $(READY)
+	$(BIN)/python -m benchmarks.suite --set-name quick $(SUITE)
+
 suite: $(READY)-benchmarks
-	$(BIN)/python benchmarks/suite.py $(SUITE)
+	$(BIN)/python -m benchmarks.suite $(or $(SUITE),--set-name seas families classic deep)
 
 # Apart from the rest, since Box2D has no wheel for some platforms.
 $(READY)-benchmarks: $(READY)

@@ -1,0 +1,1 @@
+"""Measurements of the library. They are not installed with it."""
