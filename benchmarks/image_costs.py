@@ -129,7 +129,7 @@ def memory(chunk):
 
 def drift():
     """Counts the first 2,000 steps once, and asks about those very states after 2,000 more."""
-    run = experiments.RunConfig("dp-dqn", "gym:tasks:MinAtar-v0,game=breakout")
+    run = experiments.RunConfig("dp-dqn", "gym:benchmarks.suite.tasks:MinAtar-v0,game=breakout")
     with Training(config.describe(run), summaries=False) as training:
         agent, looks = training.agent, []
         for steps in (2100, 4100):

@@ -1,6 +1,6 @@
 """What masks, logs and several environments bring. Linux only.
 
-    python benchmarks/practice.py [masks] [logs] [copies] [--seeds 6 7 8] [--agents dp-dqn]
+    python -m benchmarks.practice [masks] [logs] [copies] [--seeds 6 7 8] [--agents dp-dqn]
 
 masks   two rows of the suite with and without their mask, and the masked actions taken
 logs    the greedy return on Inventory after `fit` alone, on 200 episodes of random allowed orders
@@ -8,46 +8,70 @@ copies  wall time for a step of CartPole, with one environment and with eight
 """
 
 import argparse
+import dataclasses
 import os
 import time
 
+import gymnasium
 import numpy as np
-import suite_rows
-import suite_runs
 import tensorflow as tf
+from gymnasium import spaces
 from tf_agents.specs import tensor_spec
 
+from benchmarks.suite import agent_player, evaluation, tables
+from benchmarks.suite.measure import measure
+from benchmarks.suite.rows import ROWS
 from tfp_dprl import environments, experiments, rl
 from tfp_dprl.experiments import agent_table, collecting, config, playing
 from tfp_dprl.experiments.training import Training
 
-INVENTORY = "gym:tasks:Inventory-v0"
+INVENTORY = "gym:benchmarks.suite.tasks:Inventory-v0"
 
 
-class Counting(Training):
-    """Counts the actions that a mask forbade."""
+class Masked(gymnasium.Env):
+    """Shows the mask of `info` beside the observation, and counts the actions that it forbade.
+
+    It is no `Wrapper`, since Taxi's tables would then be scored without the mask.
+    """
 
     forbidden = 0
 
-    def _train(self, chunk, totals):
-        if isinstance(chunk.observation, dict) and "action_mask" in chunk.observation:
-            flags = tf.gather(chunk.observation["action_mask"], chunk.action, batch_dims=2)
-            Counting.forbidden += int(np.sum((flags == 0) & ~chunk.is_boundary()))
-        super()._train(chunk, totals)
+    def __init__(self, inner):
+        self.inner, self.action_space = inner, inner.action_space
+        flags = spaces.MultiBinary(int(inner.action_space.n))
+        self.observation_space = spaces.Dict(state=inner.observation_space, mask=flags)
+
+    def reset(self, *, seed=None, options=None):
+        return self._join(*self.inner.reset(seed=seed))
+
+    def step(self, action):
+        Masked.forbidden += not self.mask[action]
+        return self._join(*self.inner.step(action))
+
+    def _join(self, observation, *rest):
+        self.mask = rest[-1]["action_mask"]
+        return {"state": observation, "mask": self.mask}, *rest
 
 
-def masks(agent, seed, options):
-    suite_runs.Training = Counting
-    for row in (suite_rows.ROWS[name] for name in ("taxi", "inventory")):
-        for mask in ["action_mask"] + [None] * (agent == "dp-dqn"):
-            run = experiments.RunConfig(
-                agent, row.environment, seed=seed, mask=mask, **row.criterion.budget
-            )
-            Counting.forbidden = 0
-            result = suite_runs.play(row, config.describe(run), options.cpu_cap)
-            outcome = "met" if result.reached else result.error or "not met"
-            taken = f", {Counting.forbidden} masked actions" * (mask is not None)
-            yield f"{row.name}, mask {mask}: {outcome} at {result.steps:,} steps{taken}"
+def masks(name, seed, options):
+    def make(environment, batch_size):
+        split = (lambda x: (x["state"], x["mask"])) if isinstance(environment, Masked) else None
+        settings = agent_table.resolve(name, None, {})
+        agent = agent_player.build(
+            name, settings, environment, seed, observation_and_action_constraint_splitter=split
+        )
+        return agent_player.AgentPlayer(agent, batch_size)
+
+    limits = {"stop_at_goal": True, "cpu_cap": options.cpu_cap}
+    for row in (ROWS["taxi"], ROWS["inventory"]):
+        with evaluation.Evaluator(row, seed) as known:
+            by_episodes = dataclasses.replace(row, random=known.random, best=known.best)
+        Masked.forbidden = 0
+        met = tables.show_steps(measure(by_episodes, seed, make, wrap=Masked, **limits))
+        yield f"{row.name}, steps with its mask: {met}; {Masked.forbidden} masked actions"
+        if name == "dp-dqn":
+            met = tables.show_steps(measure(row, seed, make, **limits))
+            yield f"{row.name}, steps without: {met}"
 
 
 def random_log(seed, orders):

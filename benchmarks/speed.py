@@ -244,9 +244,10 @@ def main():
     add("--steps", type=int, default=20_000, help="in lunar_lander and continuous")
     add("--length", type=int, default=10_000, help="the steps that flat plays ten times")
     # Its episodes have one length, so the cost of each is always spread over as many steps.
-    add("--environment", default="gym:tasks:Reach-v0", help="in flat")
+    add("--environment", default="gym:benchmarks.suite.tasks:Reach-v0", help="in flat")
     options = parser.parse_args()
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE), os.getenv("PYTHONPATH")]))
+    paths = [str(HERE.parent), os.getenv("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     for name in options.only:
         parts[name](options)

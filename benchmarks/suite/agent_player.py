@@ -17,11 +17,15 @@ _FIRST, _MID, _LAST = (int(x) for x in (ts.StepType.FIRST, ts.StepType.MID, ts.S
 _MOST_FRAMES = 1024
 
 
-def build(name: str, settings: Mapping[str, Any], environment: gymnasium.Env, seed: int) -> Any:
-    """`settings` are those of `agent_table.resolve`."""
+def build(
+    name: str, settings: Mapping[str, Any], environment: gymnasium.Env, seed: int, **more: Any
+) -> Any:
+    """`settings` are those of `agent_table.resolve`, and `more` goes to the constructor."""
     adapted = environments.from_gym(environment, seed=seed)
     specs = tensor_spec.from_spec((adapted.time_step_spec(), adapted.action_spec()))
-    return agent_table.build(name, settings, specs, seed=seed, summaries=False, num_environments=1)
+    return agent_table.build(
+        name, settings, specs, seed=seed, summaries=False, num_environments=1, **more
+    )
 
 
 class AgentPlayer:

@@ -1,184 +1,222 @@
+"""The measure, its totals and the command."""
+
 import dataclasses
-import math
 import types
 
 import numpy as np
 import pytest
-import suite
-import suite_results
-import suite_rows
-import suite_runs
-import suite_table
-import tasks
-from suite_criteria import DeepSeaSolvedWithin, Progress, Result, ReturnBy
-from suite_rows import ROWS, Row
 
-from tfp_dprl import environments
-from tfp_dprl.experiments import RunConfig, config
+from benchmarks.suite import cli, psrl, results, rows, runs, tables
+from benchmarks.suite.evaluation import Evaluator
+from benchmarks.suite.measure import Outcome, evaluation_steps, measure
+from benchmarks.suite.results import Result
+from benchmarks.suite.rows import ROWS
 
 
-def first_reached(name, returns, length=10):
-    progress = Progress()
-    for total in returns:
-        progress.returns.append(total)
-        progress.steps += length
-        if reached := ROWS[name].criterion.reached(progress):
-            return reached
-    return None
+class Scripted:
+    """On a river: trains upstream from one step on, and is greedy upstream from another."""
+
+    def __init__(self, trains_from, knows_from):
+        self.trains_from, self.knows_from, self.steps = trains_from, knows_from, 0
+
+    def begin(self, observation):
+        pass
+
+    def act(self):
+        return int(self.steps >= self.trains_from)
+
+    def observe(self, *step):
+        self.steps += 1
+
+    def greedy(self, observations):
+        return np.full(len(observations), int(self.steps >= self.knows_from))
 
 
-def test_a_return_needs_a_full_window():
-    assert first_reached("cartpole", [500] * 19) is None
-    assert first_reached("cartpole", [500] * 30) == 200
-    assert first_reached("taxi", [8] * 60) == 500
-    # 49 of 50 is exactly 0.98, and 48 is not.
-    assert first_reached("frozen-lake-firm", [0] * 10 + [1] * 60) == 59
+def scripted(trains_from, knows_from, **limits):
+    return measure(ROWS["river"], 0, lambda *_: Scripted(trains_from, knows_from), **limits)
 
 
-def test_a_sea_is_solved_by_40_goals_in_50_episodes():
-    assert first_reached("sea-14-half", [0] * 90 + [0.99] * 60) == 130
-    assert first_reached("sea-14-half", [0.99] * 60) == 50
-    assert first_reached("sea-14-half", [0.99, 0.99, 0.99, -0.01] * 100) is None
-    assert ROWS["sea-14-half"].criterion.budget == {"episodes": 600}
+def test_steps_follow_the_greedy_policy_and_regret_the_training():
+    knowing, doing = scripted(4000, 100), scripted(2000, 5000)
+    assert (knowing.steps, knowing.episodes, knowing.played) == (120, 3, 4000)
+    # The near bank pays 0.2 an episode, against 18.64 for the best policy and 0.053 for random.
+    assert knowing.regret == pytest.approx((18.64 - 0.2) / (18.64 - 0.053), abs=1e-3)
+    assert knowing.final == pytest.approx(1)
+    assert (doing.status, doing.steps) == ("finished", None)
+    assert doing.regret == pytest.approx(0.5, abs=0.08)  # Four standard errors of 50 episodes.
 
 
-def test_final_figures_by_hand():
-    assert ROWS["swingup"].criterion.value(Progress(list(range(1, 1001)))) == 950.5
-    assert ROWS["digits-raw"].criterion.value(Progress([1, 0, 0, 1, 0])) == 3
-    assert first_reached("reach-reward", [20] * 300) is None
+def test_a_run_that_is_cut_short_has_no_regret():
+    stopped, capped = scripted(0, 100, stop_at_goal=True), scripted(0, 100, cpu_cap=1e-9)
+    assert (stopped.status, stopped.played, stopped.regret) == ("stopped", 120, None)
+    assert (capped.status, capped.steps, capped.regret) == ("capped", None, None)
 
 
-def done(**fields):
-    return {"status": "finished", **fields}
+def test_evaluations_start_after_an_outlier_and_end_with_the_budget():
+    steps = list(evaluation_steps(ROWS["reach-reward"]))
+    assert (steps[:3], steps[-1]) == ([1000, 1100, 1210], 3000)
 
 
-def capped(**fields):
-    return {"status": "capped", **fields}
+def walk(observations):
+    x = np.array(observations)[:, 0]
+    return 1 - (np.sign(x) * (abs(x) > 0.1)).astype(int)
 
 
-def results(name, runs):
-    return [Result("dqn", name, seed, **fields) for seed, fields in enumerate(runs)]
+def test_evaluation_has_no_outlier_and_plays_every_episode():
+    row = dataclasses.replace(ROWS["reach-observation"], episodes=130)
+    seen = []
+    with Evaluator(row, 0) as evaluator:
+        mean = evaluator.mean_return(lambda x: seen.extend(x) or walk(x))
+        assert not any(copy.unwrapped.bad_observation_at > 0 for copy in evaluator._copies)
+    assert len(seen) == 130 * 20
+    assert mean == pytest.approx(18.8, abs=0.45)  # Four standard errors.
+    assert row.make(0, training=True).unwrapped.bad_observation_at == 500
+
+
+def test_one_lucky_evaluation_does_not_meet_a_goal():
+    calls = []
+
+    def good_at_first(observations):
+        calls.append(len(observations))
+        return walk(observations) * (len(calls) <= 20)
+
+    with Evaluator(ROWS["reach-reward"], 0) as evaluator:
+        assert evaluator.is_met(walk)
+        assert not evaluator.is_met(good_at_first)
+    assert calls == [25] * 20 + [100] * 20
+
+
+def test_a_policy_that_follows_a_noisy_sensor_is_scored_as_random():
+    with Evaluator(ROWS["sea-14-sensor"], 0) as evaluator:
+        right = evaluator._tables.right.ravel()
+
+        def swayed(observations):
+            x = np.array(observations)
+            return right[x[:, :-1].argmax(1)] ^ (x[:, -1] > 1)
+
+        # It strays once in six steps, so it gets through all 14 in one episode of eleven.
+        assert 0.03 < np.mean([evaluator.mean_return(swayed) for _ in range(10)]) < 0.16
+
+
+def run(label, row, steps, regret=None, budget=1000, seed=0, status="finished"):
+    return Result(label, "dp-dqn", row, seed, budget, Outcome(status, steps, regret=regret))
+
+
+def test_totals_weigh_rows_alike_and_count_a_miss_as_twice_the_budget():
+    first = [run("a", "x", 100, 0.1), run("a", "x", 400, 0.3)]
+    total = tables.totals([first, [run("a", "y", None, 0.6, budget=1600)]])
+    assert dataclasses.astuple(total) == pytest.approx((800, 0.5, 0.4))
+
+
+def test_a_comparison_takes_only_what_both_sides_have():
+    ours = {n: [run("a", n, s, r)] for n, s, r in [("x", 100, 0.1), ("y", 50, 0.9), ("z", 7, 0)]}
+    theirs = {"x": [run("b", "x", 200, 0.4)], "y": [run("b", "y", 400, status="stopped")]}
+    page = tables.comparison(ours, theirs)
+    assert "| Steps, on 2 rows | 71 | 283 | 0.25 |" in page
+    assert "| Regret, on 1 rows | 0.100 | 0.400 | 0.25 |" in page
+
+
+def test_a_miss_beside_the_peer_counts_by_the_peers_budget():
+    peer = tables.by_row(tables.peer_results(), "sb3", [row.name for row in rows.SETS["peer"]])
+    assert len(peer) == 6
+    assert tables.totals([peer["lunar-lander"]]).steps == pytest.approx(
+        (55 * 200 * 25e9) ** (1 / 3)
+    )
+    page = tables.comparison({"box-pendulum": [run("a", "box-pendulum", None)]}, peer)
+    assert "| 40,000 | 3,500 |" in page
+
+
+def test_results_read_back_and_the_last_line_counts(tmp_path):
+    path, failed = tmp_path / "results.csv", Outcome("failed", error='A "b", c')
+    kept = [Result("0.2.0", "dqn a=[1,2]", "taxi", 1, 9, failed), run("a", "x", 5, 0.25)]
+    for result in [kept[0], run("a", "x", None), kept[1]]:
+        results.append(path, result)
+    assert list(results.read(path).values()) == kept
+    path.write_text("agent,row\ndqn,taxi\n")
+    with pytest.raises(ValueError, match="columns must be label"):
+        results.read(path)
 
 
 @pytest.mark.parametrize(
-    ("name", "runs", "verdict"),
+    ("outcome", "stop_at_goal", "cap", "is_due"),
     [
-        ("deep-sea-20", [done(reached=100), done(reached=180), done()], "met"),
-        ("deep-sea-20", [done(reached=100), done(reached=181), done()], "missed"),
-        ("deep-sea-20", [done(reached=100), {"status": "failed"}, done()], "missed"),
-        ("deep-sea-20", [done(reached=100), capped(episodes=179), done()], "undecided"),
-        ("deep-sea-20", [done(reached=100), capped(episodes=180), done()], "missed"),
-        ("deep-sea-100", [done(reached=100)], ""),
-        ("swingup", [done(value=0), done(value=600), done(value=700)], "met"),
-        ("swingup", [done(value=0), done(value=599), done(value=700)], "missed"),
-        ("swingup", [capped(value=700)], "undecided"),
-        ("digits-raw", [done(value=420)], "met"),
-        ("digits-raw", [capped(value=100)], "undecided"),
-        ("digits-raw", [capped(value=421)], "missed"),
-        ("inventory", [done(reached=200, q_ratio=0.8)], "met"),
-        ("inventory", [done(reached=200, q_ratio=1.3)], "missed on Q"),
-        ("inventory", [done(reached=200, q_ratio=math.nan)], "missed on Q"),
-        ("inventory", [done(q_ratio=1.0)], "missed"),
+        (Outcome("finished"), False, 99, False),
+        (Outcome("failed"), False, 99, True),
+        (Outcome("stopped", 5), True, 99, False),
+        (Outcome("stopped", 5), False, 99, True),
+        (Outcome("capped", cpu_seconds=10), False, 10, False),
+        (Outcome("capped", cpu_seconds=10), False, 20, True),
+        (Outcome("capped", 5, cpu_seconds=10), True, 20, False),
     ],
 )
-def test_verdicts(name, runs, verdict):
-    assert suite_table.verdict(ROWS[name], results(name, runs)) == verdict
+def test_which_runs_are_played_again(outcome, stop_at_goal, cap, is_due):
+    earlier = Result("a", "dqn", "river", 0, ROWS["river"].budget, outcome)
+    assert cli.is_due(earlier, ROWS["river"], stop_at_goal, cap) == is_due
 
 
-def test_the_table_is_redrawn_from_the_file(tmp_path, capsys):
-    runs = [
-        done(reached=12_000, cpu_seconds=9.0),
-        capped(steps=5000, value=-250.5),
-        {"status": "failed", "error": 'a "quote", and a comma'},
-        done(reached=20_000),
-        done(reached=15_000),
-    ]
+def test_rows_are_chosen_by_set_by_name_and_by_start():
+    names = [row.name for row in rows.select(["deep"], ["digits", "sea-14-half", "deep-sea-50"])]
+    assert names == ["deep-sea-50", "deep-sea-100", "digits-raw", "digits-scaled", "sea-14-half"]
+    assert [len(rows.SETS[name]) for name in ("seas", "classic")] == [54, 34]
+    with pytest.raises(ValueError, match="No row is named 'digit'"):
+        rows.select([], ["digit"])
+
+
+def test_the_command_resumes_patches_and_compares(tmp_path, capsys):
     path = tmp_path / "results.csv"
-    suite_results.write(path, results("taxi", runs))
-    assert list(suite_results.read(path).values()) == results("taxi", runs)
-    assert suite.main(["--redraw", str(path)]) == 0
-    assert capsys.readouterr().out.splitlines()[2:] == [
-        "| `taxi` | return 5 by 60,000 steps | `dqn` | 20,000 steps | 0: 12,000 steps; "
-        "1: capped at 5,000 steps (return -250.5); 2: failed; 3: 20,000 steps; 4: 15,000 steps "
-        "| met | 2 |"
-    ]
+    common = ["--agent", "psrl", "--rows", "chain-1", "--workers", "1", "--results", str(path)]
+    assert cli.main([*common, "--seeds", "0"]) == cli.main([*common, "--seeds", "0-1"]) == 0
+    assert len(path.read_text().splitlines()) == 3
+    # So firm a prior never learns where an action leads.
+    patch = ["--constant", "benchmarks.suite.psrl._PSEUDO_COUNT=1e12", "--seeds", "0"]
+    assert cli.main([*common, *patch, "--label", "firm", "--against", "psrl"]) == 0
+    assert "| Solved | 0% | 100% |" in capsys.readouterr().out
+    for wrong, message in [
+        (["--label", "firm"], "belongs to psrl benchmarks"),
+        (["--constant", f"{psrl.__name__}.NONE_SUCH=1"], "NONE_SUCH"),
+        (["--against", "nobody"], "'nobody' has no results"),
+    ]:
+        with pytest.raises(SystemExit, match="2"):
+            cli.main([*common, *wrong])
+        assert message in capsys.readouterr().err
 
 
-def test_rows_without_a_target_are_played_only_on_request():
-    def names(*words, untargeted=False):
-        return [row.name for row in suite_rows.select(words, untargeted=untargeted)]
-
-    assert len(names()) == 34
-    assert len(names(untargeted=True)) == 42
-    assert len(names("sea")) == len(names("sea-24")) == 6
-    assert names("deep-sea-100", "digits") == ["digits-raw", "digits-scaled", "deep-sea-100"]
-    with pytest.raises(ValueError, match="No row is named 'deep-sea-10'"):
-        names("deep-sea-10")
+def test_an_error_in_a_run_is_a_failed_outcome():
+    outcome = runs.play(runs.prepare(runs.Contender("psrl")), ROWS["cartpole"], 0)
+    assert (outcome.status, "only tabular rows" in outcome.error) == ("failed", True)
 
 
-@pytest.mark.parametrize("name", ROWS)
-def test_every_rows_task_starts(name):
-    extras = {"lunar": "Box2D", "minatar": "minatar", "door": "minigrid"}
-    for word, module in (extras | {"box-swingup": "shimmy"}).items():
-        if word in name:
-            pytest.importorskip(module)
-    assert environments.load_py(ROWS[name].environment).reset().is_first()
+@pytest.mark.parametrize("name", ["inventory", "frozen-lake-firm", "box-pendulum"])
+def test_an_agent_gets_the_frames_that_a_run_would_give_it(name):
+    import tensorflow as tf
+    from tf_agents.policies.fixed_policy import FixedPolicy
+    from tf_agents.specs import tensor_spec
 
+    from benchmarks.suite.agent_player import AgentPlayer
+    from tfp_dprl import environments
+    from tfp_dprl.experiments.collecting import PythonCollector
 
-def test_a_capped_run_is_played_again_only_under_a_higher_cap():
-    (earlier,) = results("taxi", [capped(cpu_seconds=60.0)])
-    assert [suite.is_due(earlier, cap) for cap in (60, 120, math.inf)] == [False, True, True]
-    assert suite.is_due(dataclasses.replace(earlier, status="failed"), 60)
-    assert not suite.is_due(dataclasses.replace(earlier, status="finished"), 120)
+    def seeded_alike(environment):
+        reset = environment.reset
+        environment.reset = lambda seed=None: reset(seed=0)
+        return environment
 
-
-def play(environment, criterion, cap=math.inf):
-    wanted = RunConfig("dqn", environment, **criterion.budget)
-    return suite_runs.play(Row("row", environment, criterion), config.describe(wanted), cap)
-
-
-def test_a_run_stops_at_its_threshold_its_budget_or_its_cap():
-    # Every episode of this car is cut off at 10 steps, with a return of -10.
-    car = "gym:MountainCar-v0,max_episode_steps=10"
-    met = play(car, ReturnBy(-10, 95, "steps", window=3))
-    assert (met.status, met.reached, met.steps) == ("finished", 30, 30)
-    missed = play(car, ReturnBy(-9, 95, "steps", window=3))
-    assert (missed.reached, missed.episodes, missed.steps, missed.value) == (None, 14, 142, -10)
-    assert play(car, ReturnBy(-9, 95, "steps"), cap=0).status == "capped"
-
-
-def test_deep_sea_stops_once_it_is_solved():
-    result = play("deep_sea:size=2", DeepSeaSolvedWithin(300))
-    assert result.reached == result.episodes < 600
-    assert result.value > 0.75
-
-
-def test_a_run_that_raises_is_recorded():
-    result = play("gym:tasks:Sea-v0,view=none_such", ReturnBy(1, 10, "steps"))
-    assert result.status == "failed"
-    assert "no view 'none_such'" in result.error
-
-
-def test_the_start_states_q_is_the_best_of_the_members_means():
-    def q_values(observation):
-        assert observation["stock"].tolist() == [[10]]
-        return np.array([[[0.0, 90.0, 0.0]], [[100.0, 70.0, 0.0]]])
-
-    agent, description = types.SimpleNamespace(q_values=q_values), {"settings": {"gamma": 0.9}}
-    ratio = suite_runs._q_ratio(agent, ROWS["inventory"], description)
-    assert ratio == pytest.approx(80 / tasks.inventory_value(0.9))
-
-
-@pytest.mark.slow
-def test_the_command_plays_only_what_is_missing(tmp_path, capsys):
-    command = ["--agents", "dqn", "--rows", "frozen-lake-firm", "--out", str(tmp_path)]
-    assert suite.main([*command, "--seeds", "0", "--workers", "1"]) == 0
-    capsys.readouterr()
-    assert suite.main([*command, "--seeds", "0-1", "--workers", "1"]) == 0
-    printed = capsys.readouterr()
-    assert printed.err.startswith("[1/1] dqn on frozen-lake-firm, seed 1")
-    assert printed.out == (tmp_path / "table.md").read_text()
-    assert len(suite_results.read(tmp_path / "results.csv")) == 2
-    with pytest.raises(SystemExit):
-        suite.main([*command, "--set", "epsilom=1"])
-    assert "Did you mean 'epsilon'" in capsys.readouterr().err
+    row, ours = dataclasses.replace(ROWS[name], budget=250, episodes=1), []
+    adapted = environments.from_gym(seeded_alike(row.make(0, training=True)), seed=0)
+    specs = tensor_spec.from_spec((adapted.time_step_spec(), adapted.action_spec()))
+    policy = FixedPolicy(tf.ones(specs[1].shape, specs[1].dtype), *specs)
+    agent = types.SimpleNamespace(
+        time_step_spec=specs[0],
+        policy=policy,
+        collect_policy=policy,
+        train=ours.append,
+        settings=types.SimpleNamespace(refit_period=16),
+    )
+    outcome = measure(row, 0, lambda _, size: AgentPlayer(agent, size), wrap=seeded_alike)
+    assert outcome.played == 250
+    assert sum(int(np.sum(~chunk.is_boundary())) for chunk in ours) > 250 - 16
+    collector = PythonCollector([adapted], policy)
+    for chunk in ours:
+        expected = collector.collect(16)[0]
+        for pair in zip(tf.nest.flatten(chunk), tf.nest.flatten(expected), strict=True):
+            np.testing.assert_array_equal(*(leaf.numpy() for leaf in pair), strict=True)
