@@ -33,7 +33,7 @@ class AgentPlayer:
 
     def __init__(self, agent: Any, batch_size: int) -> None:
         self.agent, self._batch_size = agent, batch_size
-        self._spec = agent.time_step_spec.observation
+        self._spec = agent.policy.time_step_spec.observation
         self._dtypes = [leaf.dtype.as_numpy_dtype for leaf in tf.nest.flatten(self._spec)]
         self._period = getattr(getattr(agent, "settings", None), "refit_period", None)
         self._explore = _compile(agent.collect_policy, 1)

@@ -206,7 +206,6 @@ def test_an_agent_gets_the_frames_that_a_run_would_give_it(name):
     specs = tensor_spec.from_spec((adapted.time_step_spec(), adapted.action_spec()))
     policy = FixedPolicy(tf.ones(specs[1].shape, specs[1].dtype), *specs)
     agent = types.SimpleNamespace(
-        time_step_spec=specs[0],
         policy=policy,
         collect_policy=policy,
         train=ours.append,
