@@ -1,6 +1,8 @@
 """What long jobs say while they run."""
 
+import inspect
 import sys
+import traceback
 from typing import Any
 
 import tqdm
@@ -12,6 +14,14 @@ _QUIET_SECONDS = 3
 
 class Notice(UserWarning):
     """A warning about the user's job, which the command shows while it hides all others."""
+
+
+def users_level() -> int:
+    """The `stacklevel` of the user's own line: Python hides a warning that blames a library."""
+    ours = ("tfp_dprl.", "dataclasses", "tensorflow.", "tf_agents.")
+    callers = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    names = (frame.f_globals.get("__name__", "") for frame in callers)
+    return next((i for i, name in enumerate(names) if not name.startswith(ours)), 1)
 
 
 def bar(shown: bool, **options: Any) -> tqdm.tqdm:

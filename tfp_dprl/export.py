@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from tfp_dprl import _seeds, _signatures
 from tfp_dprl._checks import check_number
+from tfp_dprl._graph import require
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
-from tfp_dprl.rl import history
-from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._assertions import require
+from tfp_dprl.replay import history
+from tfp_dprl.replay import transitions as tr
 
 __all__ = ["save_policy", "save_tflite"]
 
@@ -151,8 +151,8 @@ def _checked(leaf: tf.Tensor, argument: tf.TensorSpec, spec: Any) -> tf.Tensor:
 def _with_a_choice(policy: Any, observation: Any) -> Any:
     """Lets observations through if their masks, if any, allow an action."""
     inner = getattr(policy, "wrapped_policy", policy)
-    if isinstance(policy, GreedyPolicy | ThompsonPolicy) and policy.model.actions.has_mask:
-        is_open = policy.model.actions.allows_any(observation)
+    if isinstance(policy, GreedyPolicy | ThompsonPolicy) and policy.actions.has_mask:
+        is_open = policy.actions.allows_any(observation)
     elif split := getattr(inner, "observation_and_action_constraint_splitter", None):
         is_open = tf.reduce_any(tf.cast(split(observation)[1], tf.bool), -1)
     else:
@@ -171,7 +171,7 @@ def _action(policy: Any, observation: Any) -> dict[str, tf.Tensor]:
     )
     if isinstance(policy, GreedyPolicy):  # Its `action` may have been traced for any batch size.
         stored = policy._choose(time_step.step_type, observation)
-        action = policy.model.actions.in_spec(stored, tf.shape(zeros))
+        action = policy.actions.in_spec(stored, tf.shape(zeros))
     else:
         action = policy.action(time_step).action
     return {"action": tf.nest.flatten(action)[0]}
@@ -198,7 +198,7 @@ def _moments(
     if action is None:
         values = policy.q_values(observation)
     else:
-        actions = policy.model.actions
+        actions = policy.actions
         if checks:
             stored = policy._stored(tf.ensure_shape(action, action.shape), observation)
         else:

@@ -8,9 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_dprl import _progress
-from tfp_dprl.agents._retired import users_level
-from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl.actions import Actions
+from tfp_dprl.replay import transitions as tr
+from tfp_dprl.values.actions import Actions
 
 _WINDOW = 6  # Updates whose mean is compared with that of those before.
 _MOST_UPDATES = 200
@@ -95,5 +94,5 @@ def settle(update: Callable[[], tf.Tensor], fewest: int, progress: bool) -> None
     warnings.warn(
         f"The values had not settled after {most} updates. A lower gamma settles sooner.",
         _progress.Notice,
-        stacklevel=users_level(),
+        stacklevel=_progress.users_level(),
     )

@@ -1,212 +1,215 @@
 """SMC-DQN's posterior: what the particles are conditioned on, and when that changes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
-from tfp_dprl.agents import _evidence
-from tfp_dprl.agents._local_posterior import LocalPosterior
-from tfp_dprl.agents._measure import Measure
+from tfp_dprl._graph import repeat, when
+from tfp_dprl.agents._posterior import Parts, Posterior
 from tfp_dprl.agents._td_density import REACH, Conditions, TdDensity
 from tfp_dprl.agents._tempering import Tempering
-from tfp_dprl.agents.smc_settings import SmcDqnSettings
-from tfp_dprl.rl import targets
-from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._loops import repeat, when
-from tfp_dprl.rl.data import Data, View
-from tfp_dprl.rl.local_prior import ValuesWithRandomPrior
-from tfp_dprl.rl.scales import Scales
-from tfp_dprl.rl.values import ValueModel
+from tfp_dprl.learning.learner import Sample
+from tfp_dprl.replay import transitions as tr
+from tfp_dprl.replay.data import Data
+from tfp_dprl.replay.sampling import View, stratified
+from tfp_dprl.values.members import Members
+from tfp_dprl.values.q_functions import Encoded, QNetwork
 
-_LEAST_NOISE = 0.2  # In the network's units: with less, its own wobble would need many stages.
-_NOISE_RATE = 0.2  # Each estimate of the noise is from a few hundred rows.
-_STEPS_AFTER_RESCALING = 5.0  # Times the usual: the network was fitted to other inputs.
+_ROWS_PER_NEW_ROW = 4  # Of a sample: new rows are drawn apart, since they decide the weights.
 
 
-class Particles(LocalPosterior):
+class Particles(Posterior):
     """Weighted particles of the posterior over the network, given the data and the targets.
 
-    `descent` is the guide. Resampling keeps the particles close, so they share one; without it,
-    each has its own. In `settings`, no choice may be left to a default that depends on another.
+    The learner's network is the guide. In the settings, no choice may be left to a default that
+    depends on another.
 
     Attributes:
-      carried: The particles' log weights.
-      targets: The members that give the TD targets.
+      particles: The members' networks.
+      targets: Those that give the TD targets.
       noise_std: The likelihood's sigma, in the network's units.
     """
 
     def __init__(
         self,
-        model: ValueModel,
-        scales: Scales,
-        spec: Any,
-        settings: SmcDqnSettings,
-        optimizer: Any,
+        parts: Parts,
         seed: tf.Tensor,
         prior: tfp.distributions.Distribution,
         make_kernel_fn: Callable[..., tfp.mcmc.TransitionKernel] | None,
         resample_fn: Callable[..., tf.Tensor] | None,
     ) -> None:
-        own_seed, prior_seed, draw_seed = _seeds.split(seed, 3)
-        super().__init__(model, scales, spec, settings, own_seed, draw_seed)
-        count = settings.num_members
-        self._density = TdDensity(model, settings, prior)
+        settings, function, count = parts.settings, parts.function, parts.settings.num_members
+        learner_seed, exploration_seed, prior_seed = _seeds.split(seed, 3)
+        explores = settings.concentration > 0 or settings.guided
+        exploration = parts.exploration(settings.prior_mean, exploration_seed) if explores else None
+        super().__init__(parts.learner(learner_seed, exploration=exploration), settings)
+        self._density = TdDensity(function, settings, prior)
         self._tempering = Tempering(self._density, settings, make_kernel_fn, resample_fn)
         self.diagnostics = {**self.diagnostics, **self._tempering.diagnostics}
-        self.carried = tf.Variable(tf.zeros([count]), trainable=False)
-        uniform = tf.Variable(tf.zeros([count]), trainable=False)
-        self.log_weights = self.carried if settings.act_by_weight else uniform
 
-        points = prior.sample([count, model.network.num_parameters], seed=prior_seed)
-        trained = self._density.parameters(points)
-        self.descent = self._make_descent(self._guides(trained), optimizer, settings.weight_decay)
-        if self.share is None:
-            self.descent.offset.assign(self._settings.prior_mean * scales.return_scale())
-        members = self._members(trained, tf.zeros([1, model.num_drawn]))
-        self.members = tf.Variable(members, trainable=False)
-        self.targets = tf.Variable(self._as_targets(members), trainable=False)
-        self.noise_std = tf.Variable(settings.noise_std or _LEAST_NOISE, False, dtype=tf.float32)
+        guide = self.learner.values
+        points = prior.sample([count, function.network.num_parameters], seed=prior_seed)
+        if (
+            settings.guided
+        ):  # A cloud as wide as the prior would take long to close in on the guide.
+            points = self._guide() + constants.FIRST_SPREAD * points
+        head = self._density.parameters(points)
+        self.particles, self.targets = (
+            QNetwork(function, tf.Variable(x, trainable=False), guide.target.torso, guide.units)
+            for x in (head, head[:1] if settings.likelihood == "shared" else head)
+        )
+        self.members = Members(parts.encoder, count, self.particles)
+        if settings.guided:
+            self.members = _AboutTheGuide(parts.encoder, count, self.particles, guide.average)
+        if not settings.act_by_weight:
+            self.members.acting_log_weights = tf.Variable(tf.zeros([count]), trainable=False)
+        noise_std = settings.noise_std or constants.LEAST_NOISE
+        self.noise_std = tf.Variable(noise_std, trainable=False, dtype=tf.float32)
 
     def is_due(self, data: Data) -> tf.Tensor:
-        return super().is_due(data) if self._settings.guided else self._has_batch(data)
+        settings = self._settings
+        return super().is_due(data) if settings.guided else data.new >= settings.refit_period
 
-    def update(self, data: View, episodes: tf.Tensor) -> None:
+    def update(self, data: View) -> None:
         """One step brings in the new data (Eq. 11), and each later one new targets (Eq. 12).
 
         The guide changes the targets many times as it goes, and then one step does both.
         """
-        settings = self._settings
-        batch, before, after = _evidence.gather(data, settings.exact_rows, self.seeds())
+        settings, learner = self._settings, self.learner
+        batch, before, after = _evidence(data, settings.exact_rows, learner.seeds())
+
+        def take_in() -> None:
+            is_rescaled = learner.rescale(data)
+            if learner.exploration:
+                learner.exploration.count(data, is_rescaled)
+                learner.fit(data)
+            self._follow_scales()
 
         def step(i: tf.Tensor) -> None:
-            points = self._points()
-            old = self._conditions(batch, tf.where(i == 0, before, after), data.is_log)
-            tf.cond(i == 0, lambda: self._take_in(data), self._renew_targets)
-            new = self._follow_noise(self._conditions(batch, after, data.is_log))
-            shift = self._guides(self._points() - points) if settings.guided else None
+            points, old = self._points(), self._conditions(batch, tf.where(i == 0, before, after))
+            tf.cond(i == 0, take_in, self._renew_targets)
+            shift = self._centre() if settings.guided else None
+            new = self._follow_noise(self._conditions(batch, after))
             self._move(points, old, new._replace(shift=shift))
 
         repeat(1 if settings.guided else 1 + self._target_changes(data), step)
-        self.fits.assign_add(1)
 
-    def update_from_sample(self, batch: tr.Transition, weights: tf.Tensor, size: tf.Tensor) -> None:
-        """The guides make a step on the sample, and at each new draw the kernel makes one."""
-        settings = self._settings
-        rows, is_new, drawn = self._count_sample(batch, weights, size)
-        shares = (weights / tf.reduce_sum(weights))[None, None]
-        self._follow(drawn, lambda: self.descent.step(self.scales.limited(batch), shares, drawn))
-        when(self.fits % settings.target_period == 0, self._renew_targets)
+    def update_from_sample(self, sample: Sample) -> None:
+        """The guide makes a step on the sample, and after every few the kernel makes one."""
+        settings, learner, updates = self._settings, self.learner, self.members.updates
+        learner.fit_sample(sample)
+        self._follow_scales()
+        if settings.guided:
+            self._centre()
+        when(updates % settings.target_period == 0, self._renew_targets)
 
         def move() -> None:
-            given = self._follow_noise(self._conditions(batch, rows.count))
-            self._set_points(self._tempering.move(self._points(), given, 1, self.seeds()))
+            batch, weights = sample.first_steps()
+            counts = weights * sample.size / tf.reduce_sum(weights)
+            given = self._follow_noise(self._conditions(batch, counts))
+            self._set_points(self._tempering.move(self._points(), given, 1, learner.seeds()))
 
-        when(is_new | (not settings.guided), move)
-        self.fits.assign_add(1)
+        when((updates % constants.SEQUENCE == 0) | (not settings.guided), move)
 
-    def _take_in(self, data: View) -> None:
-        settings, is_rescaled = self._settings, self._count(data)
-        when(data.ended, self._redraw)
-        drawn, least = self._drawn(1.0), _STEPS_AFTER_RESCALING * settings.min_steps
+    def _follow_scales(self) -> None:
+        """Without a guide's learner, nothing else would give the network its units."""
+        if self.learner.exploration is None:
+            scale = self.learner.return_scale()
+            scale = tf.where(scale > 0, scale, 1.0)
+            self.particles.units.assign([self._settings.prior_mean * scale, scale, 0.0])
 
-        def fit() -> None:
-            rows, new = data.rows(self.seeds()), tf.cast(tf.size(data.pending), tf.float32)
-            new = tf.where(is_rescaled, tf.maximum(new, least), new)
-            steps = self._steps(new, settings.max_target_updates * settings.target_period)
-            weights = tf.random.stateless_gamma(tf.shape(rows.count), self._draw_seed(), rows.count)
-            self._fit(Measure(rows, weights), drawn, data, steps)
+    def _guide(self) -> tf.Tensor:
+        head = self.learner.values.target.head
+        return self._density.points(tf.concat([tr.flat_rows(v) for v in head], 1))
 
-        self._follow(drawn, fit)
-
-    def _follow(self, drawn: tf.Tensor, descend: Callable[[], None]) -> None:
-        """Takes up the present scales and draw, and shifts the particles as the guides descend."""
-        settings, scale = self._settings, self.scales.return_scale()
-        trained = self.model.parts(self.members).trained
-        guides = self._guides(trained)
-        self.descent.restart_at(guides)
-        self._set_prior_value(value := settings.prior_mean * scale)
-        if isinstance(self.model, ValuesWithRandomPrior):
-            self.model.prior_std.assign(settings.prior_linear_std * scale)
-        self._follow_scales([value, value])
-        if settings.guided:
-            descend()
-            trained += self.model.parts(self.descent.members(drawn)).trained - guides
-        else:  # Nothing else would measure the targets' spread.
-            self.descent.unit.assign(scale)
-            self.descent.offset.assign(value if self.share is None else 0.0)
-        self.members.assign(self._members(trained, drawn))
-        if settings.guided:
-            self._renew_targets()
+    def _centre(self) -> tf.Tensor:
+        """Shifts the particles so that their mean is the guide. Returns the shift."""
+        points = self._points()
+        shift = self._guide() - self.members.average(points)
+        self._set_points(points + shift)
+        self._renew_targets()
+        return shift
 
     def _target_changes(self, data: View) -> tf.Tensor:
-        period, earlier = self._settings.target_period, data.seen - tf.size(data.pending, tf.int64)
+        period, earlier = self._settings.target_period, data.seen - tf.cast(data.new, tf.int64)
         changes = tf.cast(data.seen // period - earlier // period, tf.int32)
         return tf.minimum(changes, self._settings.max_target_updates)
 
-    def _conditions(
-        self, batch: tr.Transition, counts: tf.Tensor, is_log: bool = False
-    ) -> Conditions:
+    def _conditions(self, batch: tr.Transition, counts: tf.Tensor) -> Conditions:
         """What the posterior is conditioned on at this moment."""
-        model, descent, batch = self.model, self.descent, self.scales.limited(batch)
-        if is_log:  # Without the prior's optimism.
-            later = model.fitted(model.parts(self.targets), model.embed(batch.next_observation))
-        else:
-            later = model.ahead(self.targets, batch.next_observation)
-        open_later = model.actions.allowed(batch.next_observation)
-        later = targets.next_value(later, later, open_later, layout=model.actions.layout)
-        later = tf.clip_by_value(later, descent.limits[0], descent.limits[1])
-        returns = batch.reward + self.scales.gamma * batch.discount * later
+        learner, function = self.learner, self.particles.function
+        here, ahead = learner.encoder(batch.observation), learner.encoder(batch.next_observation)
+        reward = batch.reward
+        if self._settings.normalize:
+            reward = learner.returns.limited(reward, 1.0)
+        later = function.actions.highest(self.targets(ahead), ahead.allowed)
+        offset, unit, gap = tf.unstack(self.particles.units)
+        returns = reward + learner.returns.gamma * batch.discount * later
         if most := self._settings.max_evidence:
             counts *= most / tf.maximum(tf.reduce_sum(counts), most)
-        inputs, _, allowed = model.embed(batch.observation)
-        returns = (returns - descent.offset) / descent.unit
-        noise_std, gap = self.noise_std.value(), descent.gap.value()
-        return Conditions(inputs, allowed, batch.action, counts, returns, noise_std, gap)
+        inputs = function.features(here, self.particles.torso)
+        returns, noise_std = tf.math.divide_no_nan(returns - offset, unit), self.noise_std.value()
+        return Conditions(inputs, here.allowed, batch.action, counts, returns, noise_std, gap)
 
     def _follow_noise(self, given: Conditions) -> Conditions:
         if stated := self._settings.noise_std:
-            noise_std = stated * self.scales.return_scale() / self.descent.unit
+            scale, unit = self.learner.return_scale(), self.particles.units[1]
+            noise_std = stated * tf.where((scale > 0) & (unit > 0), scale / unit, 1.0)
         else:
-            best = tf.argmax(self.carried, output_type=tf.int32)
+            best = tf.argmax(self.members.log_weights, output_type=tf.int32)
             aims = given.targets[tf.minimum(best, given.targets.shape[0] - 1)]
             errors = self._density.values(self._points()[best][None], given)[0] - aims
             squares = tf.minimum(errors**2, (REACH * given.noise_std) ** 2)
             variance = tf.reduce_sum(given.counts * squares) / tf.reduce_sum(given.counts)
-            change = tf.sqrt(_LEAST_NOISE**2 + variance) - given.noise_std
-            noise_std = given.noise_std + _NOISE_RATE * change
+            change = tf.sqrt(constants.LEAST_NOISE**2 + variance) - given.noise_std
+            noise_std = given.noise_std + constants.NOISE_RATE * change
         return given._replace(noise_std=self.noise_std.assign(noise_std).value())
 
     def _move(self, points: tf.Tensor, old: Conditions, new: Conditions) -> None:
-        points, log_weights = self._tempering.step(points, self.carried, old, new, self.seeds())
+        weights, seed = self.members.log_weights, self.learner.seeds()
+        points, log_weights = self._tempering.step(points, weights, old, new, seed)
         self._set_points(points)
         if self._settings.likelihood != "own":  # Weights from different posteriors compare nothing.
-            self.carried.assign(log_weights)
-
-    def _guides(self, trained: tf.Tensor) -> tf.Tensor:
-        if not self._settings.resample_threshold:
-            return trained
-        return tf.matmul(tf.nn.softmax(self.carried)[None], trained)
-
-    def _members(self, trained: tf.Tensor, drawn: tf.Tensor) -> tf.Tensor:
-        drawn = tf.repeat(drawn, trained.shape[0], 0)
-        if isinstance(self.model, ValuesWithRandomPrior):
-            drawn = self.model.with_deviations(drawn, _seeds.fold_in(self._draw_seed(), 3))
-        return self.descent.as_members(trained, drawn)
-
-    def _as_targets(self, members: tf.Tensor) -> tf.Tensor:
-        if self._settings.likelihood != "shared":
-            return members
-        return tf.gather(members, tf.argmax(self.carried))[None]
+            weights.assign(log_weights)
 
     def _renew_targets(self) -> None:
-        self.targets.assign(self._as_targets(self.members.value()))
+        head = self.particles.head.value()
+        if self._settings.likelihood == "shared":
+            head = tf.gather(head, tf.argmax(self.members.log_weights))[None]
+        self.targets.head.assign(head)
 
     def _points(self) -> tf.Tensor:
-        return self._density.points(self.model.parts(self.members).trained)
+        return self._density.points(self.particles.head)
 
     def _set_points(self, points: tf.Tensor) -> None:
-        members = self.model.parts(self.members)
-        self.members.assign(members._replace(trained=self._density.parameters(points)).flat())
+        self.particles.head.assign(self._density.parameters(points))
+
+
+class _AboutTheGuide(Members):
+    """The particles' spread, about the mean of the guide's recent parameters."""
+
+    def mean(self, batch: Encoded) -> tf.Tensor:
+        return tf.squeeze(self.greedy(batch), 0)
+
+    def draws(self, batch: Encoded) -> tf.Tensor:
+        values = self.network(batch)
+        return self.greedy(batch) + (values - self.average(values))
+
+
+def _evidence(
+    data: View, limit: int, seed: tf.Tensor
+) -> tuple[tr.Transition, tf.Tensor, tf.Tensor]:
+    """Transitions, and how often each counts before and after the new data.
+
+    They are the whole store, or if it has more than `limit` rows, a sample whose sums are unbiased.
+    """
+    size, (old_seed, new_seed) = data.store.size, _seeds.split(seed)
+    count = tf.minimum(data.new, size)
+    most_new = tf.maximum(max(limit // _ROWS_PER_NEW_ROW, 1), limit - (size - count))
+    new_ages, new = stratified(count, most_new, new_seed)
+    old_ages, old = stratified(size - count, tf.maximum(limit - tf.size(new), 1), old_seed)
+    batch = data.read(data.store.by_age(tf.concat([count + old_ages, new_ages], 0)))
+    return batch, tf.concat([old, 0 * new], 0), tf.concat([old, new], 0)

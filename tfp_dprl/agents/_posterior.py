@@ -1,152 +1,111 @@
-"""What an agent asks of its posterior, and what those that fit by gradient descent share."""
+"""What an agent hands to its algorithm, and what it asks of it."""
 
 import abc
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfp_dprl import _seeds
-from tfp_dprl.agents._descent import TargetRule, TdDescent
-from tfp_dprl.agents._settings import Settings
-from tfp_dprl.rl import inputs
-from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._loops import when
-from tfp_dprl.rl.data import Data, View
-from tfp_dprl.rl.scales import Scales
-from tfp_dprl.rl.values import ValueModel
+from tfp_dprl.learning.base_measures import BaseMeasure
+from tfp_dprl.learning.exploration import Exploration
+from tfp_dprl.learning.fitted_values import Descent, FittedValues
+from tfp_dprl.learning.learner import Learner, Sample
+from tfp_dprl.learning.optimism import Optimism
+from tfp_dprl.replay.data import Data
+from tfp_dprl.replay.sampling import View
+from tfp_dprl.values.members import Members
+from tfp_dprl.values.q_functions import Encoded, Encoder, QFunction
 
-STEPS_ON_A_LOG = 256  # Gradient steps in one update of `fit`.
 
-_MAX_BLOCK_ROWS = 2048  # Enough for a range that one entry in 700 exceeds.
-_MAX_BLOCK_ENTRIES = 2**22  # Wide observations get fewer rows, to bound time and memory.
+def default_width(num_inputs: int) -> int:
+    """Width makes values finer. With many inputs the first layer is most of a step's cost."""
+    return 128 if num_inputs <= 1024 else 64
 
-# Replay samples count for this many passes over the buffer, so a rare row is met several times.
-_PASSES_REMEMBERED = 8.0
 
-# The less a transition changes the state, the less its actions differ, and the more their gaps need
-# widening. Elsewhere a wide gap would mostly enlarge the noise in the targets.
-_NARROWEST_GAP, _WIDEST_GAP = 0.5, 0.75
-# So too, the longer it takes until anything happens: a reward, a cost or an end. But not where
-# steps are short: those are joined, so their actions differ by that much more already.
-_PER_EVENT, _WIDEST_QUIET_GAP = 8.0, 0.9
+class Parts(NamedTuple):
+    """What the agent has made of its arguments. `spec` is that of the observations."""
 
-_SILENT_SHARE = 0.05  # Of steps. With fewer that bring nothing, the prior need not size the unit.
+    spec: Any
+    encoder: Encoder
+    function: QFunction
+    settings: Any
+    optimizer: Any
+    gamma: float
+    return_scale: float | None
+
+    @property
+    def descent(self) -> Descent:
+        return Descent(*(getattr(self.settings, name) for name in Descent._fields))
+
+    def exploration(
+        self, prior_reward: float, seed: tf.Tensor, base: BaseMeasure | None = None
+    ) -> Exploration:
+        return Exploration(
+            self.encoder,
+            [default_width(self.encoder.input_scale.size)] * 2,
+            self.descent,
+            concentration=float(self.settings.concentration),
+            prior_reward=prior_reward,
+            num_probes=self.settings.num_members,
+            base=base,
+            seed=seed,
+        )
+
+    def learner(
+        self,
+        seed: tf.Tensor,
+        *,
+        members: int = 1,
+        exploration: Exploration | None = None,
+        prior: Callable[[Encoded], tf.Tensor] | None = None,
+    ) -> Learner:
+        own_seed, network_seed = _seeds.split(seed)
+        initial = self.function.network.initial_parameters(members, seed=network_seed)
+        averaged = self.settings.normalize
+        return Learner(
+            self.encoder,
+            FittedValues(self.function, initial, self.descent, self.optimizer, averaged=averaged),
+            exploration,
+            self.settings,
+            gamma=self.gamma,
+            return_scale=self.return_scale,
+            prior=prior,
+            seed=own_seed,
+        )
 
 
 class Posterior(tf.Module, abc.ABC):
     """Members that learn from transitions. Both training loops feed the same one.
 
     Attributes:
-      model: Gives the members' values.
-      members: `[members, parameters]`.
-      fits: Counts their updates.
       diagnostics: Scalars for `LossInfo.extra`.
-      refit_period: See `ThompsonPolicy`.
-      log_weights: By which policies draw and average the members, if they differ.
     """
 
-    members: tf.Variable
-    refit_period: int | None = None
-    log_weights: tf.Variable | None = None
+    members: Members
 
-    def __init__(self, model: ValueModel, scales: Scales, spec: Any, seed: tf.Tensor) -> None:
+    def __init__(self, learner: Learner, settings: Any) -> None:
         super().__init__()
-        self.model, self.scales, self.seeds = model, scales, _seeds.Stream(seed)
-        self.fits = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.diagnostics = {"return_scale": tf.Variable(scales.return_scale(), trainable=False)}
-        self._spec = lambda: spec  # Behind a function, so that checkpoints do not track the nest.
-        entries = inputs.vector_size(model.actions.input_spec)
-        self._block_rows = min(_MAX_BLOCK_ROWS, max(_MAX_BLOCK_ENTRIES // entries, 64))
+        self.learner, self._settings = learner, settings
+        self.diagnostics = {"return_scale": tf.Variable(learner.return_scale(), trainable=False)}
+
+    @property
+    def optimism(self) -> Optimism | None:
+        exploration = self.learner.exploration
+        return None if exploration is None else exploration.optimism
 
     def is_due(self, data: Data) -> tf.Tensor:
         """Whether to call `update` now."""
-        return data.ended.read_value()
+        return data.is_due(self._settings.refit_period)
 
     @abc.abstractmethod
-    def update(self, data: View, episodes: tf.Tensor) -> None:
-        """Learns from the store. `episodes` is how many ended in the last chunk."""
+    def update(self, data: View) -> None:
+        """Learns from the store."""
 
     @abc.abstractmethod
-    def update_from_sample(self, batch: tr.Transition, weights: tf.Tensor, size: tf.Tensor) -> None:
-        """Makes one step on a weighted sample from a replay buffer of `size` frames."""
+    def update_from_sample(self, sample: Sample) -> None:
+        """Makes one step on a sample from the user's replay buffer."""
 
-
-class FittedPosterior(Posterior):
-    """A posterior whose members come from `TdDescent`.
-
-    Attributes:
-      sampled: The weight of all replay samples so far, each faded by its age.
-    """
-
-    descent: TdDescent
-
-    def __init__(
-        self, model: ValueModel, scales: Scales, spec: Any, settings: Any, seed: tf.Tensor
-    ) -> None:
-        super().__init__(model, scales, spec, seed)
-        self._settings = settings
-        self.sampled = tf.Variable(0.0, trainable=False)
-
-    def _make_descent(
-        self, initial: tf.Tensor, optimizer: Any, weight_decay: float = 0
-    ) -> TdDescent:
-        settings: Settings = self._settings
-        gap = _NARROWEST_GAP if settings.action_gap is None else settings.action_gap
-        rule = TargetRule(self.scales.gamma, settings.target_period, settings.target_rate, gap)
-        return TdDescent(
-            self.model,
-            initial,
-            optimizer,
-            learning_rate=settings.learning_rate,
-            weight_decay=weight_decay,
-            rule=rule,
-            unit=float(self.scales.return_scale()),
-        )
-
-    def _rescale_on_doubling(self, data: View) -> tf.Tensor:
-        """Rescales the inputs if it is time, and says whether it was."""
-        is_due = self.scales.has_doubled(data.seen, data.store.num_transitions)
-        when(is_due, lambda: self._rescale(data.sample(self._block_rows, self.seeds())))
-        return is_due
-
-    def _observe_sample(
-        self, batch: tr.Transition, weights: tf.Tensor, size: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Updates the scales. Returns whether inputs were rescaled, and how much samples faded."""
-        keep = tf.exp(-tf.cast(tf.size(weights), tf.float32) / (_PASSES_REMEMBERED * (size + 1)))
-        self.scales.returns.observe_sample(batch, weights / _PASSES_REMEMBERED, keep)
-        frames = tf.cast(tf.maximum(size, 1), tf.int64)
-        is_due = self.scales.has_doubled(frames, frames)
-        when(is_due, lambda: self._rescale(batch))
-        self.sampled.assign(tf.where(is_due, 0.0, keep * self.sampled) + tf.reduce_sum(weights))
-        return is_due, keep
-
-    def _rescale(self, sample: tr.Transition) -> None:
-        seen, later = map(
-            self.model.actions.network_input, (sample.observation, sample.next_observation)
-        )
-        if self._settings.normalize:
-            self.model.rescale(seen, later)
-        self.model.input_scale.measure(seen)
-        # With several parts a wider gap is unstable: lowering one choice raises the others.
-        if self._settings.action_gap is None and self.model.actions.parts == 1:
-            stride = self.model.input_scale.stride(seen, later)
-            events = tf.cast((sample.reward != 0) | (sample.discount == 0), tf.float32)
-            by_stride = tf.clip_by_value(1 - stride, _NARROWEST_GAP, _WIDEST_GAP)
-            by_events = tf.minimum(1 - _PER_EVENT * tf.reduce_mean(events), _WIDEST_QUIET_GAP)
-            is_short = by_stride > _NARROWEST_GAP
-            self.descent.gap.assign(tf.where(is_short, by_stride, tf.maximum(by_stride, by_events)))
-
-    def _follow_scales(self, prior_values: Any) -> None:
-        """Sets the targets' limits and the network's unit, given the prior's extreme values."""
-        scales, (low, high) = self.scales, tf.unstack(self.scales.value_range())
-        self.diagnostics["return_scale"].assign(scales.return_scale())
-        if self._settings.clip_targets:
-            low, high = tf.minimum(low, prior_values[0]), tf.maximum(high, prior_values[1])
-            self.descent.limits.assign([low, high])
-        if self._settings.normalize:
-            prior = tf.abs(prior_values[1])
-            if self.model.is_affine:  # Rewards at every step spread the targets enough.
-                prior *= tf.minimum(scales.returns.silence() / _SILENT_SHARE, 1.0)
-            largest = tf.maximum(prior, scales.returns.largest_reward())
-            self.descent.adapt_unit(tf.where(largest > 0, largest, 1.0))
+    def finish_update(self) -> None:
+        self.members.updates.assign_add(1)
+        self.diagnostics["return_scale"].assign(self.learner.return_scale())

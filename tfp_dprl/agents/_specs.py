@@ -1,14 +1,16 @@
 """What the agents accept, checked when they are built and when they are handed data."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl._checks import check_count, check_number
-from tfp_dprl.rl._assertions import require
-from tfp_dprl.rl.actions import Actions
-from tfp_dprl.rl.frames import Frames
+from tfp_dprl._graph import require
+from tfp_dprl.replay.frames import Frames
+from tfp_dprl.values.actions import Actions
 
 BOTH_LOOPS = """The agent supports two loops.
   New experience, in order, once:
@@ -17,6 +19,9 @@ BOTH_LOOPS = """The agent supports two loops.
     agent = Agent(time_step_spec, action_spec, replay_size=lambda: buffer.num_frames())
     agent.train(next(iterator)[0])
 If this batch does hold that many environments, pass num_environments= to the agent."""
+
+# Beside the frames: the weight of each row, and the size of the replay buffer.
+EXTRA_SIGNATURE = tf.TensorSpec([None]), tf.TensorSpec([])
 
 _MAX_PARAMETERS = 2**29  # Over all members: 2 GiB a copy, and an update makes several.
 
@@ -79,11 +84,22 @@ def check_ensemble(members: int, parameters: int) -> None:
 
 
 def train_leaves(experience: Any, weights: Any, spec: Any, replay_size: Any) -> list[tf.Tensor]:
-    """The arguments of `train` as `frame_leaves`, and then a vector of weights."""
+    """The arguments of `train` as `frame_leaves`, and then those of `EXTRA_SIGNATURE`."""
     if weights is not None and replay_size is None:
         raise ValueError("weights need replay_size=: a posterior counts each new transition once.")
     weights = [1.0] if weights is None else tf.reshape(tf.cast(weights, tf.float32), [-1])
-    return [*frame_leaves(experience, spec), weights]
+    return [
+        *frame_leaves(experience, spec),
+        weights,
+        _size_now(replay_size) if replay_size else 0.0,
+    ]
+
+
+def _size_now(replay_size: Callable[[], Any]) -> tf.Tensor:
+    size = replay_size()
+    if not tf.is_tensor(size) and not tf.executing_eagerly():  # A graph would keep this number.
+        size = tf.numpy_function(lambda: np.float32(replay_size()), [], tf.float32)
+    return tf.reshape(tf.cast(size, tf.float32), [])
 
 
 def as_replay_sample(frames: Frames, steps: int) -> Frames:
@@ -94,7 +110,12 @@ def as_replay_sample(frames: Frames, steps: int) -> Frames:
         f"With replay_size=, sample the buffer with num_steps={steps + 1}, not {{}}.",
         length,
     ):
-        return tf.nest.map_structure(tf.identity, frames)
+        return tf.nest.map_structure(
+            lambda x: tf.ensure_shape(
+                tf.identity(x)[:, : steps + 1], [None, steps + 1, *x.shape[2:]]
+            ),
+            frames,
+        )
 
 
 def as_next_chunk(frames: Frames, steps: int, expected: Any, acting: tf.Tensor) -> Frames:

@@ -8,10 +8,11 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, smc
-from tfp_dprl.agents._descent import draw_by_weight
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
-from tfp_dprl.rl import inputs, likelihoods, targets
-from tfp_dprl.rl.values import ValueModel
+from tfp_dprl.learning import likelihoods
+from tfp_dprl.replay import transitions as tr
+from tfp_dprl.replay.sampling import draw_by_weight
+from tfp_dprl.values.q_functions import QFunction
 
 REACH = 4.0  # Deviations of an estimated noise, beyond which an error may be a wild value.
 
@@ -26,7 +27,7 @@ class Conditions(NamedTuple):
       counts: `[rows]`, how often each row's likelihood is taken.
       targets: `[target networks, rows]`, in the network's units.
       noise_std: In those units.
-      gap: See `targets.narrowed`.
+      gap: See `Actions.narrowed`.
       shift: Added to the points before anything else.
     """
 
@@ -58,15 +59,15 @@ class TdDensity:
     """
 
     def __init__(
-        self, model: ValueModel, settings: SmcDqnSettings, prior: tfp.distributions.Distribution
+        self, function: QFunction, settings: SmcDqnSettings, prior: tfp.distributions.Distribution
     ) -> None:
-        self._network, self._settings, self._prior = model.network, settings, prior
-        self._actions = model.actions
+        self._network, self._settings, self._prior = function.network, settings, prior
+        self._function, self._actions = function, function.actions
         self._likelihood = functools.partial(
             likelihoods.own if settings.likelihood == "own" else likelihoods.mixture,
             reach=REACH if settings.noise_std is None else None,
         )
-        self.scales = self._network.scales(weight=math.sqrt(2), bias=model.num_inputs**-0.5)
+        self.scales = self._network.scales(weight=math.sqrt(2), bias=function.num_inputs**-0.5)
         last = sum(map(math.prod, self._network.shapes[-2:]))
         self.scales[-last:] *= settings.prior_network_std
 
@@ -79,9 +80,9 @@ class TdDensity:
     def values(self, points: tf.Tensor, given: Conditions) -> tf.Tensor:
         """`[particles, rows]`, of the action taken, in the network's units."""
         parameters = self.parameters(given.shifted(points))
-        outputs = self._network(parameters, given.inputs, shared=given.counts.shape.rank == 1)
-        outputs = self._actions.values_of(outputs)
-        values = targets.narrowed(outputs, given.allowed, given.gap, self._actions.layout)
+        is_shared = given.counts.shape.rank == 1
+        outputs = self._function.outputs(parameters, given.inputs, shared=is_shared)
+        values = self._actions.narrowed(outputs, given.allowed, given.gap)
         return self._actions.at(values, given.action)
 
     def log_prob(
@@ -147,11 +148,11 @@ class TdDensity:
         return tf.cond(count > settings.batch_size, draw, take_all)
 
     def _part(self, given: Conditions, batch: _Minibatch) -> Conditions:
-        def take(x: tf.Tensor) -> tf.Tensor:
-            return tf.gather(x, batch.rows)
+        def take(nest: Any) -> Any:
+            return tr.take(nest, batch.rows)
 
         return given._replace(
-            inputs=inputs.map_rows(take, given.inputs),
+            inputs=take(given.inputs),
             allowed=take(given.allowed),
             action=take(given.action),
             counts=take(given.counts) * batch.factors,

@@ -7,10 +7,10 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, mcmc, smc
+from tfp_dprl._graph import require
 from tfp_dprl.agents._td_density import Conditions, TdDensity
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
 from tfp_dprl.mcmc.mass import mass_from_curvature
-from tfp_dprl.rl._assertions import require
 from tfp_dprl.smc import weights
 
 

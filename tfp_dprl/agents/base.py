@@ -1,7 +1,6 @@
-"""An agent wires its parts together: data, scales, values, actions, a posterior, two policies."""
+"""An agent wires its parts together: the data, a posterior over values, and two policies."""
 
 import abc
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,20 +11,22 @@ from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_count
-from tfp_dprl.agents import _logs, _migration, _specs
-from tfp_dprl.agents._posterior import Posterior
-from tfp_dprl.agents._settings import Settings, resolve, warn_of_optimizer_settings, with_steps
+from tfp_dprl._graph import by_blocks, when
+from tfp_dprl.agents import _logs, _settings, _specs
+from tfp_dprl.agents._posterior import Parts, Posterior
+from tfp_dprl.agents._settings import Settings
+from tfp_dprl.learning.learner import Sample
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
-from tfp_dprl.rl import images, inputs, targets
-from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._loops import by_blocks, when
-from tfp_dprl.rl.actions import Splitter, from_spec
-from tfp_dprl.rl.data import Data
-from tfp_dprl.rl.frames import Frames, FrameStream, NearbyFrameStream, sampled_transitions
-from tfp_dprl.rl.scales import Scales
-from tfp_dprl.rl.store import TransitionStore
-from tfp_dprl.rl.torsos import ConvTorso, UsersTorso
-from tfp_dprl.rl.values import ValueModel
+from tfp_dprl.policies.episodes import Episodes
+from tfp_dprl.replay import images, sequences
+from tfp_dprl.replay import transitions as tr
+from tfp_dprl.replay.data import Data
+from tfp_dprl.replay.frames import Frames
+from tfp_dprl.replay.sampling import stratified
+from tfp_dprl.replay.store import TransitionStore
+from tfp_dprl.values.actions import Splitter, from_spec
+from tfp_dprl.values.q_functions import Encoder, QFunction
+from tfp_dprl.values.torsos import ConvTorso, UsersTorso
 
 
 class EnsembleAgent(tf_agent.TFAgent):
@@ -35,7 +36,7 @@ class EnsembleAgent(tf_agent.TFAgent):
     anywhere. The agent stores it, and learns when enough has come. With `replay_size`
     it takes batches sampled from your replay buffer instead, and makes one step on each.
 
-    A subclass gives its algorithm in `_make_model` and `_make_posterior`.
+    A subclass gives its algorithm in `_make_posterior`.
 
     Args:
       time_step_spec: Observations may be nested, of any numeric dtype.
@@ -48,19 +49,19 @@ class EnsembleAgent(tf_agent.TFAgent):
       torso: A TF-Agents network or Keras 2 model that all members share. It is trained in place
         by gradient descent, and `q_network` or the MLP sees its output, flattened. It gets the
         observations unscaled. By default images get a small convolutional one.
-      optimizer: A Keras 2 or `tf.compat.v1` optimizer. By default, Adam.
+      optimizer: A Keras 2 or `tf.compat.v1` optimizer. By default, AdamW.
       gamma: The discount factor.
-      n_step_update: The number of rewards in a target. By default it varies; see the settings.
+      n_step_update: The most rewards in a target. By default `lookahead`, or with `replay_size` 1.
       observation_and_action_constraint_splitter: Maps a batch of observations to the
         network's input and a mask of allowed actions.
       reward_scale_factor: Multiplies every reward.
-      return_scale: The size of a good return, after `reward_scale_factor`, if you know it.
+      return_scale: By how much returns may differ, after `reward_scale_factor`, if you know it.
         Priors are stated in this unit. By default it is estimated from the rewards seen.
-      replay_size: Gives the number of frames in your replay buffer. First called in `train`.
+      replay_size: Gives the number of frames in your replay buffer. Called in each `train`.
       num_environments: The batch size of the experience. By default, that of the collect
         policy's calls. If it is given, the default numbers of gradient steps are divided by its
         square root, so that more environments take less time for a step.
-      capacity: The most distinct transitions to store; see `rl.TransitionStore`.
+      capacity: The most transitions to store; see `rl.TransitionStore`.
       sliding_window: When the store is full, forget the oldest instead of raising.
       train_step_counter: Counts calls of `train`. By default, a variable of this agent's own.
       debug_summaries: Write the diagnostics in `LossInfo.extra` as summaries, beside the loss.
@@ -95,8 +96,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         **overrides: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
-        self._settings = resolve(self._settings_type, settings, overrides, type(self).__name__)
-        settings = self._settings
+        settings = _settings.resolve(self._settings_type, settings, overrides, type(self).__name__)
         assert settings is not None
         specs = time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         _specs.check_time_steps(time_step_spec)
@@ -106,11 +106,11 @@ class EnsembleAgent(tf_agent.TFAgent):
         if q_network is not None and hidden_sizes is not None:
             raise ValueError("Give q_network or hidden_sizes, not both.")
         if optimizer is not None:
-            warn_of_optimizer_settings(overrides)
-        self._gamma, self._n_step_update = float(gamma), n_step_update or 1
+            _settings.warn_of_optimizer_settings(overrides)
+        self._n_step_update = n_step_update or 1
         self._reward_scale_factor = float(reward_scale_factor)
         self._replay_size, self._num_environments = replay_size, num_environments
-        model_seed, posterior_seed, policy_seed = _seeds.split(_seeds.as_pair(seed), 3)
+        torso_seed, posterior_seed, policy_seed = _seeds.split(_seeds.as_pair(seed), 3)
 
         spec = time_step_spec.observation
         splitter = observation_and_action_constraint_splitter
@@ -118,60 +118,47 @@ class EnsembleAgent(tf_agent.TFAgent):
         if torso is not None:
             torso = UsersTorso(torso, actions.input_spec)
         elif q_network is None and settings.convolutional and any(images.find(actions.input_spec)):
-            torso = ConvTorso(actions.input_spec, _seeds.fold_in(model_seed, 1))
-        self._settings = with_steps(settings, torso is not None, num_environments or 1)
-        if hidden_sizes is None and torso is None:
-            hidden_sizes = [self._default_width(inputs.vector_size(actions.input_spec))] * 2
-        elif hidden_sizes is None:
-            hidden_sizes = [self._default_width(torso.size)]
-        model = self._make_model(actions, q_network, hidden_sizes, torso, seed=model_seed)
-        _specs.check_ensemble(settings.num_members, model.num_parameters)
-        steps = n_step_update or (1 if replay_size else settings.lookahead)
-        stream = (
-            FrameStream(spec, steps, self._gamma, actions.stored_spec)
-            if steps == self._n_step_update
-            else NearbyFrameStream(spec, steps, self._gamma, model.locate, actions.stored_spec)
+            torso = ConvTorso(actions.input_spec, torso_seed)
+        lookahead = self._n_step_update if replay_size else n_step_update
+        self._settings = _settings.completed(
+            settings, torso is not None, num_environments or 1, lookahead
         )
-        store = TransitionStore(
-            spec, capacity=capacity, sliding_window=sliding_window, action_spec=actions.stored_spec
+        encoder = Encoder(actions, torso, keeps_raw=torso is not None or q_network is not None)
+        width = self._default_width(encoder.input_scale.size if torso is None else torso.size)
+        if hidden_sizes is None:
+            hidden_sizes = [width] * (2 if torso is None else 1)
+        function = QFunction(encoder, hidden_sizes, q_network, torso, plain=not settings.normalize)
+        _specs.check_ensemble(settings.num_members, function.network.num_parameters)
+
+        # Checkpoints are keyed on the names of these two, and of their own attributes.
+        self.data = Data(
+            spec, actions.stored_spec, capacity=capacity, sliding_window=sliding_window
         )
-        # Checkpoints are keyed on the names of these three, and of their own attributes.
-        self.data = Data(stream, store)
-        self.scales = Scales(self._gamma, return_scale, normalize=settings.normalize, steps=steps)
-        self.posterior = self._make_posterior(model, spec, optimizer, posterior_seed)
+        self.posterior = self._make_posterior(
+            Parts(spec, encoder, function, self._settings, optimizer, float(gamma), return_scale),
+            posterior_seed,
+        )
 
         if train_step_counter is None:
             train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
-        members, log_weights = self.posterior.members, self.posterior.log_weights
+        episodes = Episodes(settings.redraw_period, policy_seed)
+        shown = self.posterior.members, self.posterior.optimism, episodes
         super().__init__(
             *specs,
-            policy=GreedyPolicy(time_step_spec, action_spec, model, members, log_weights),
-            collect_policy=ThompsonPolicy(
-                time_step_spec,
-                action_spec,
-                model,
-                members,
-                fits=self.posterior.fits,
-                refit_period=self.posterior.refit_period,
-                redraw_period=settings.redraw_period,
-                seed=policy_seed,
-                log_weights=log_weights,
-            ),
+            policy=GreedyPolicy(*specs, *shown),
+            collect_policy=ThompsonPolicy(*specs, *shown),
             train_sequence_length=None if replay_size is None else self._n_step_update + 1,
             debug_summaries=debug_summaries,
             train_step_counter=train_step_counter,
         )
-        # TF-Agents updates a saved collect policy from checkpoints of `policy`. The seeds there are
-        # the posterior's, which move on, or every update would be followed by the same draws.
-        self.policy._running = lambda: self.collect_policy._episode_state(self.posterior.seeds)
-        signature = [*_specs.frame_signature(self.collect_data_spec), tf.TensorSpec([None])]
+        signature = [[*_specs.frame_signature(self.collect_data_spec), *_specs.EXTRA_SIGNATURE]]
+        take = self._take_chunk if replay_size is None else self._take_sample
         self._compiled_train, self._compiled_loss = (
-            tf.function(function, input_signature=[signature], autograph=False)
-            for function in (self._train_on_leaves, self._loss_on_leaves)
+            tf.function(function, input_signature=signature, autograph=False)
+            for function in (take, self._loss_on_leaves)
         )
         # Apart from the rest, so that an eager `train` builds only the form that it meets.
         self._compiled_learn = tf.function(self._learn_from_store, autograph=False)
-        _migration.watch(self)
 
     @property
     def settings(self) -> Any:
@@ -192,7 +179,8 @@ class EnsembleAgent(tf_agent.TFAgent):
             if an action is one integer.
 
         Returns:
-          `[members, batch]`, or without `actions`, `[members, batch, all actions]`.
+          `[members, batch]`, or without `actions`, `[members, batch, all actions]`. An action
+          that the mask forbids has minus infinity.
         """
         return self.policy.q_values(observations, actions)
 
@@ -216,54 +204,55 @@ class EnsembleAgent(tf_agent.TFAgent):
         check_count("min_updates", min_updates)
         if self._replay_size is not None or not getattr(self._settings, "guided", True):
             raise ValueError("fit needs an agent without replay_size= and without guided=False.")
-        model = self.posterior.model
-        batch = _logs.checked(transitions, self.time_step_spec.observation, model.actions)
-        batch = batch._replace(reward=self._reward_scale_factor * batch.reward)
-        self.data.note(self.store.add(batch))
-        self.scales.returns.observe_sample(batch, tf.ones_like(batch.reward), 1.0)
-        sample = self.data.view(bool(self.store.observations.is_one_hot)).sample(1024, (0, 0))
-        sample = tr.written_out(sample, self.time_step_spec.observation)
+        spec, learner = self.time_step_spec.observation, self.posterior.learner
+        batch = _logs.checked(transitions, spec, learner.encoder.actions)
+        self._add_log(batch._replace(reward=self._reward_scale_factor * batch.reward))
+        sample = self.store.read(stratified(self.store.size, 1024, (0, 0))[0])
 
         @tf.function(autograph=False)
         def measure() -> tf.Tensor:
             loss, extra = self._errors(sample, tf.ones_like(sample.reward))
-            values = by_blocks(self._best_values, sample.observation, model.block_rows)
-            size = tf.sqrt(tf.reduce_mean(tf.square(values)))
+            values = by_blocks(self._best_values, sample.observation, learner.encoder.block_rows)
+            centred = values - learner.returns.horizon * learner.returns.moments[0]
+            size = tf.sqrt(tf.reduce_mean(tf.square(centred))) + learner.returns.value()
             return tf.stack([loss, tf.reduce_mean(values), size, extra["q_spread"]])
 
         def update() -> tf.Tensor:
-            self._compiled_learn(tf.constant(1), bool(self.store.observations.is_one_hot), True)
+            self._compiled_learn(bool(self.store.observations.is_one_hot), True)
             return measure()[:3]
 
         _logs.settle(update, min_updates, progress)
         loss, _, _, spread = tf.unstack(measure())
         return tf_agent.LossInfo(loss, {"q_spread": spread} | self._diagnostics())
 
+    def _add_log(self, batch: tr.Transition) -> None:
+        """Stores transitions that are in no order."""
+        self.data.add_log(batch)
+        self._observe(batch)
+
+    def _observe(self, batch: tr.Transition) -> None:
+        returns = self.posterior.learner.returns
+        returns.observe(batch.reward, batch.discount, tf.ones_like(batch.reward))
+
     def _best_values(self, observation: Any) -> tf.Tensor:
-        """The members' mean fitted value of each state."""
-        model = self.posterior.model
-        batch = model.embed(observation)
-        values = tf.reduce_mean(model.fitted(model.parts(self.posterior.members), batch), 0)
-        return targets.next_value(values, values, batch.allowed, layout=model.actions.layout)
+        """The greedy policy's value of each state."""
+        members = self.posterior.members
+        batch = members.encoder(observation)
+        return members.encoder.actions.highest(members.mean(batch), batch.allowed)
 
     @abc.abstractmethod
     def _default_width(self, num_inputs: int) -> int:
         """Of the built-in network's hidden layers: two, or one after a torso."""
 
     @abc.abstractmethod
-    def _make_model(self, *parts: Any, seed: tf.Tensor) -> ValueModel:
-        """How a member's parameters give values. `parts` are `ValueModel`'s first arguments."""
-
-    @abc.abstractmethod
-    def _make_posterior(self, model: Any, spec: Any, optimizer: Any, seed: tf.Tensor) -> Posterior:
-        """How the members learn. `spec` is that of the observations."""
+    def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Posterior:
+        """The algorithm."""
 
     def _train(self, experience: Any, weights: Any = None) -> tf_agent.LossInfo:
         leaves = _specs.train_leaves(experience, weights, self.collect_data_spec, self._replay_size)
-        loss, extra, is_due, episodes = self._compiled_train(leaves)
+        loss, extra, is_due = self._compiled_train(leaves)
         if self._replay_size is None:
-            learn = functools.partial(self._compiled_learn, episodes)
-            when(is_due, lambda: self.store.observations.in_cheapest_form(learn))
+            when(is_due, lambda: self.store.observations.in_cheapest_form(self._compiled_learn))
         extra |= self._diagnostics()
         self._write_summaries(loss, extra)
         return tf_agent.LossInfo(loss, extra)
@@ -279,78 +268,77 @@ class EnsembleAgent(tf_agent.TFAgent):
     def _diagnostics(self) -> dict[str, tf.Tensor]:
         return {name: value.read_value() for name, value in self.posterior.diagnostics.items()}
 
-    def _read(self, leaves: list[tf.Tensor]) -> tuple[Frames, tr.Transition, tf.Tensor]:
-        """Checks the experience, and finds its transitions and their weights."""
-        *leaves, weights = leaves
-        frames = _specs.checked_frames(
-            leaves, self.collect_data_spec, self.posterior.model.actions, self._reward_scale_factor
+    def _frames(self, leaves: list[tf.Tensor]) -> Frames:
+        actions = self.posterior.learner.encoder.actions
+        return _specs.checked_frames(
+            leaves[: -len(_specs.EXTRA_SIGNATURE)],
+            self.collect_data_spec,
+            actions,
+            self._reward_scale_factor,
         )
-        if self._replay_size is not None:
-            frames = _specs.as_replay_sample(frames, self._n_step_update)
-            batch, valid = sampled_transitions(frames, self._n_step_update, self._gamma)
-            return frames, batch, weights * tf.cast(valid, tf.float32)
+
+    def _chunk(self, leaves: list[tf.Tensor]) -> Frames:
         expected = self._num_environments or self.data.stream.num_environments
-        acting = self.collect_policy._num_environments
-        frames = _specs.as_next_chunk(frames, self._n_step_update, expected, acting)
-        batch = self.data.stream.transitions(frames)
-        return frames, batch, tf.ones_like(batch.reward)
+        acting = self.collect_policy.episodes.num_environments
+        return _specs.as_next_chunk(self._frames(leaves), self._n_step_update, expected, acting)
+
+    def _sample(self, leaves: list[tf.Tensor]) -> Sample:
+        frames = _specs.as_replay_sample(self._frames(leaves), self._n_step_update)
+        return Sample(sequences.of_frames(frames, leaves[-2]), leaves[-1])
 
     def _loss_on_leaves(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        return self._errors(*self._read(leaves)[1:])
+        if self._replay_size is not None:
+            return self._errors(*self._sample(leaves).first_steps())
+        frames, _, _ = self.data.repeats.without(self._chunk(leaves), self._calls())
+        return self._errors(self.data.stream.completed(frames).transitions)
 
-    def _train_on_leaves(self, leaves: list[tf.Tensor]) -> tuple[Any, ...]:
-        """Returns `_errors`, whether it is time to learn from the store, and the episodes ended."""
-        frames, batch, weights = self._read(leaves)
+    def _calls(self) -> tf.Tensor:
+        return self.collect_policy.episodes.calls.read_value()
+
+    def _take_chunk(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, Any, tf.Tensor]:
+        data, calls = self.data, self._calls()
+        frames, *found = data.repeats.without(self._chunk(leaves), calls)
+        completed = data.stream.completed(frames)
+        loss, extra = self._errors(completed.transitions)
+        rows = data.add(completed, self.collect_policy.episodes.period)
+        with tf.control_dependencies([loss, rows]):  # Refused experience changes nothing.
+            self._observe(completed.transitions)
+            data.repeats.note(*found, calls)
+            self.train_step_counter.assign_add(1)
+        return loss, extra, self.posterior.is_due(data)
+
+    def _take_sample(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, Any, tf.Tensor]:
+        sample = self._sample(leaves)
+        batch, weights = sample.first_steps()
         loss, extra = self._errors(batch, weights)
 
-        def take_in_order() -> None:
-            taken = self.data.add(frames, batch, self.collect_policy.period)
-            self.scales.returns.observe_frames(taken)
+        def learn() -> None:
+            self.posterior.update_from_sample(sample)
+            self.posterior.finish_update()
 
-        if self._replay_size is None:
-            when(tf.size(frames.reward) > 0, take_in_order)
-        else:
-            when(tf.reduce_any(weights > 0), lambda: self._take_sample(batch, weights))
-        # Refused experience is not a step.
-        with tf.control_dependencies([loss, self.data.seen.read_value()]):
+        with tf.control_dependencies([loss]):
+            when(tf.reduce_any(weights > 0), learn)
             self.train_step_counter.assign_add(1)
-        episodes = tf.reduce_sum(tf.cast(frames.ends_episode, tf.int32))
-        is_due = (self.data.pending.length > 0) & self.posterior.is_due(self.data)
-        return loss, extra, is_due, episodes
+        return loss, extra, tf.constant(False)
 
-    def _learn_from_store(
-        self, episodes: tf.Tensor, by_position: bool, is_log: bool = False
-    ) -> None:
-        self.posterior.update(self.data.view(by_position, is_log), episodes)
-        self.data.clear_pending()
+    def _learn_from_store(self, by_position: bool, is_log: bool = False) -> None:
+        self.posterior.update(self.data.take_view(by_position, is_log))
+        self.posterior.finish_update()
 
-    def _take_sample(self, batch: tr.Transition, weights: tf.Tensor) -> None:
-        assert self._replay_size is not None
-        # A boundary frame weighs nothing, but its observation could still move a scale.
-        rows = tf.where(weights > 0, tf.range(tf.size(weights)), tf.argmax(weights, 0, tf.int32))
-        size = tf.cast(self._replay_size(), tf.float32)
-        self.posterior.update_from_sample(tr.take(batch, rows), weights, size)
-
-    def _errors(self, batch: tr.Transition, weights: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def _errors(self, batch: tr.Transition, weights: Any = 1.0) -> tuple[tf.Tensor, Any]:
         """The mean squared TD error, and the members' mean spread, in the rewards' units."""
-        model = self.posterior.model
+        learner = self.posterior.learner
 
         def of_each(batch: tr.Transition) -> tf.Tensor:
-            members = model.parts(self.posterior.members)
-            before, after = model.embed(batch.observation), model.embed(batch.next_observation)
-            values, later = (
-                model.actions.at(model.fitted(members, before), batch.action),
-                model.fitted(members, after),
-            )
-            later = targets.next_value(later, later, after.allowed, layout=model.actions.layout)
-            errors = values - batch.reward - self._gamma * batch.discount * later
+            errors, values = learner.errors(self.posterior.members.draws, batch)
             return tf.stack([tf.reduce_mean(errors**2, 0), tf.math.reduce_std(values, 0)], 1)
 
         def measure() -> tuple[tf.Tensor, tf.Tensor]:
-            squares, spread = tf.unstack(by_blocks(of_each, batch, model.block_rows), 2, 1)
+            block = None if learner.encoder.torso is None else learner.encoder.block_rows
+            squares, spread = tf.unstack(by_blocks(of_each, batch, block), 2, 1)
             return tf.reduce_mean(weights * squares), tf.reduce_mean(spread)
 
-        loss, spread = tf.cond(tf.size(weights) > 0, measure, lambda: (0.0, 0.0))
+        loss, spread = tf.cond(tf.size(batch.reward) > 0, measure, lambda: (0.0, 0.0))
         return loss, {"q_spread": spread}
 
     def _write_summaries(self, loss: tf.Tensor, extra: dict[str, tf.Tensor]) -> None:

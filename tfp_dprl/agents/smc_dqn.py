@@ -8,16 +8,13 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfp_dprl._progress import users_level
 from tfp_dprl.agents._particles import Particles
-from tfp_dprl.agents._retired import users_level
+from tfp_dprl.agents._posterior import Parts
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
-from tfp_dprl.rl.local_prior import ValuesWithRandomPrior
-from tfp_dprl.rl.values import ValueModel
 
 tfd = tfp.distributions
-
-_PRIOR_MEAN = 2.0  # As DP-DQN's.
 
 
 class SmcDqnAgent(EnsembleAgent):
@@ -62,29 +59,21 @@ class SmcDqnAgent(EnsembleAgent):
     @property
     def member_weights(self) -> tf.Tensor:
         """The weight of each member in `q_values`, `[members]`. They sum to 1."""
-        return tf.nn.softmax(self.posterior.carried)
+        return tf.nn.softmax(self.posterior.members.log_weights)
 
     def _default_width(self, num_inputs: int) -> int:
         return 64  # Every particle pays for it.
 
-    def _make_model(self, *parts: Any, seed: tf.Tensor) -> ValueModel:
-        settings = self._settings
-        if not settings.concentration or not settings.prior_linear_std:
-            return ValueModel(*parts, plain=not settings.normalize)
-        return ValuesWithRandomPrior(*parts, plain=not settings.normalize, seed=seed)
-
-    def _make_posterior(self, model: Any, spec: Any, optimizer: Any, seed: tf.Tensor) -> Particles:
-        settings = self._settings
-        if model.shared and not settings.guided:
+    def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Particles:
+        settings, torso = parts.settings, parts.function.torso
+        if torso is not None and torso.tensors and not settings.guided:
             raise ValueError(
                 "With guided=False nothing would train the torso. Freeze it, or for the built-in "
                 "one set convolutional=False."
             )
-        if optimizer is not None and not settings.guided:
+        if parts.optimizer is not None and not settings.guided:
             message = "With guided=False, SmcDqnAgent only samples, and ignores optimizer."
             warnings.warn(message, stacklevel=users_level())
-        if settings.prior_mean is None:
-            settings = dataclasses.replace(settings, prior_mean=_PRIOR_MEAN)
         threshold = settings.resample_threshold
         if threshold is None:
             threshold = 0.0 if settings.likelihood == "own" else 0.5
@@ -95,4 +84,4 @@ class SmcDqnAgent(EnsembleAgent):
         if settings.likelihood == "auto":
             settings = dataclasses.replace(settings, likelihood="shared" if threshold else "own")
         settings = dataclasses.replace(settings, resample_threshold=threshold)
-        return Particles(model, self.scales, spec, settings, optimizer, seed, *self._sampler())
+        return Particles(parts._replace(settings=settings), seed, *self._sampler())

@@ -3,18 +3,17 @@
 import dataclasses
 
 from tfp_dprl._checks import check_choice, check_count, check_number
-from tfp_dprl.agents._retired import RetiredSmcSettings
-from tfp_dprl.agents._settings import PLAIN_LEARNER, LocalPriorSettings
+from tfp_dprl.agents._settings import PLAIN_LEARNER, ExplorationSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
+class SmcDqnSettings(ExplorationSettings):
     """The settings of `SmcDqnAgent`. Values are in units of the return scale.
 
     Attributes:
       num_members: The number of particles.
-      prior_mean: The prior's mean value, by default 2. Above 1 it is optimistic.
-      prior_linear_std: The deviation of the local prior's value; 0 leaves that prior out.
+      prior_mean: What an unknown state and action is worth above its estimate, as DP-DQN's
+        `prior_reward`. With `concentration=0` and no guide, the mean of the prior over values.
       prior_network_std: Multiplies the prior deviations of the network's last layer.
       noise_std: The likelihood's sigma. By default it follows the TD errors, and the likelihood
         has exponential tails.
@@ -22,10 +21,10 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
         (Eq. 7), or each its "own", which gives each another posterior. "auto" is "shared" where
         particles are resampled, and otherwise "own".
       max_evidence: All data together count for at most this many transitions; None is no limit.
-      guided: Shift the particles as gradient descent moves their mean, and let the weights correct
-        for it. Otherwise follow Algorithm 3: a step for each `refit_period` transitions, and
+      guided: Centre the particles on a network that gradient descent fits, and let the weights
+        correct for that shift. Otherwise follow Algorithm 3: a step for each `refit_period` transitions, and
         another, with new targets, for each `target_period`.
-      max_target_updates: The most changes of the targets in one update.
+      max_target_updates: The most changes of the targets in one update, without the guide.
       tempering: "both" tempers in new data (Eq. 11) and new targets (Eq. 12). "data" swaps the
         targets without reweighting, the paper's naive target update. "none" never reweights, its
         MCMC-only ablation.
@@ -44,8 +43,7 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
       own_minibatches: Give each particle its own minibatch in a kernel step.
     """
 
-    prior_mean: float | None = None
-    prior_linear_std: float = 0.7
+    prior_mean: float = 4.0
     prior_network_std: float = 0.5
     noise_std: float | None = None
     likelihood: str = "auto"
@@ -69,16 +67,14 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
         super().__post_init__()
         for name in ("prior_network_std", "step_size"):
             check_number(name, getattr(self, name), positive=True)
-        for name in ("prior_linear_std", "temperature"):
-            check_number(name, getattr(self, name), low=0)
+        check_number("temperature", self.temperature, low=0)
         for name in ("num_moves", "num_final_moves", "max_target_updates"):
             check_count(name, getattr(self, name))
         for name in ("max_stages", "exact_rows"):
             check_count(name, getattr(self, name), high=65_536)
         for name in ("guided", "act_by_weight", "precondition", "own_minibatches"):
             check_choice(name, getattr(self, name), (True, False))
-        if self.prior_mean is not None:
-            check_number("prior_mean", self.prior_mean)
+        check_number("prior_mean", self.prior_mean, positive=self.concentration > 0)
         check_number("target_ess", self.target_ess, low=0.001, high=0.999)
         if self.noise_std is not None:
             check_number("noise_std", self.noise_std, positive=True)
@@ -100,7 +96,7 @@ class SmcDqnSettings(LocalPriorSettings, RetiredSmcSettings):
             refit_period=32,
             target_period=32,
             prior_mean=0.0,
-            prior_linear_std=0.0,
+            concentration=0.0,
             prior_network_std=1.0,
             noise_std=0.1,
             likelihood="mixture",

@@ -8,7 +8,7 @@ from tf_agents.environments import py_environment, wrappers
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl._checks import check_count
-from tfp_dprl.rl import history
+from tfp_dprl.replay import history
 
 MAX_FRAMES = 64
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from tf_agents import specs
 
-from tfp_dprl.rl import history
-from tfp_dprl.rl.actions import Splitter
+from tfp_dprl.replay import history
+from tfp_dprl.values.actions import Splitter
 
 STATE = "state"  # The key of an observation that is no Dict itself, beside its mask.
 

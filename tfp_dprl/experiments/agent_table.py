@@ -5,11 +5,10 @@ import inspect
 import math
 import types
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfp_dprl import agents
-from tfp_dprl.agents import _retired
 from tfp_dprl.environments.names import suggestion
 from tfp_dprl.experiments import dqn
 
@@ -32,11 +31,6 @@ class Entry:
     @property
     def settings_type(self) -> Any:
         return getattr(self.module, f"{self.class_name}Settings")
-
-    @property
-    def retired(self) -> dict[str, dataclasses.Field[Any]]:
-        """The settings that are accepted, but no longer in use."""
-        return _retired.fields_of(self.settings_type)
 
 
 AGENTS = {
@@ -73,12 +67,6 @@ _WORDS = {
 
 def resolve(agent: str, preset: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Every setting in use: defaults, then the preset, the ablation, and `chosen`."""
-    values = accepted(agent, preset, chosen)
-    return {key: value for key, value in values.items() if key not in AGENTS[agent].retired}
-
-
-def accepted(agent: str, preset: str | None, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """As `resolve`, with the retired settings too. It does not warn of them."""
     if agent not in AGENTS:
         raise ValueError(
             f"Unknown agent {agent!r}.{suggestion(agent, AGENTS)} "
@@ -96,10 +84,9 @@ def accepted(agent: str, preset: str | None, chosen: Mapping[str, Any]) -> dict[
     values |= entry.fixed
     for key, value in chosen.items():
         if key not in values:
-            in_use = [name for name in values if name not in entry.retired]
             raise ValueError(
-                f"{agent} has no setting {key!r}.{suggestion(key, in_use)} "
-                f"Its settings are {', '.join(in_use)}."
+                f"{agent} has no setting {key!r}.{suggestion(key, values)} "
+                f"Its settings are {', '.join(values)}."
             )
         values[key] = _conform(key, value, _kinds(hints[key]))
         if key in entry.fixed and values[key] != entry.fixed[key]:
@@ -107,19 +94,8 @@ def accepted(agent: str, preset: str | None, chosen: Mapping[str, Any]) -> dict[
                 f"{agent} means {key}={entry.fixed[key]}. To choose {key}, run the agent that it "
                 "is an ablation of."
             )
-    for key, field in entry.retired.items():
-        if values[key] is not None and field.metadata["successor"]:
-            values[field.metadata["successor"]] = values[key]
     _split(entry, values)
     return values
-
-
-def warn_of_retired(names: Iterable[str], keys: Iterable[str]) -> None:
-    """Warns once of each of `keys` that any of these agents has retired."""
-    retired = {key: field for name in names for key, field in AGENTS[name].retired.items()}
-    for key in keys:
-        if key in retired:
-            _retired.warn(retired[key])
 
 
 def build(
@@ -143,7 +119,6 @@ def _split(entry: Entry, values: Mapping[str, Any]) -> tuple[Any, dict[str, Any]
     keywords = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
     names = [field.name for field in dataclasses.fields(entry.settings_type)]
     fields = {name: keywords.pop(name) for name in names if name in keywords}
-    fields |= {name: _retired.heard(name, fields.get(name)) for name in entry.retired}
     return entry.settings_type(**fields), keywords
 
 

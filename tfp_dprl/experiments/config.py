@@ -84,7 +84,6 @@ class RunConfig:
                 f"Only Deep Sea has a criterion for being solved, and {self.environment} has "
                 "none. Leave out --until-solved and give --episodes or --steps."
             )
-        agent_table.warn_of_retired([self.agent], self.settings)
 
 
 def describe(config: RunConfig) -> dict[str, Any]:

@@ -16,11 +16,11 @@ from tf_agents.utils import common
 
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_count, check_number
+from tfp_dprl._graph import require
 from tfp_dprl.experiments.collecting import frame_bytes
-from tfp_dprl.rl import history
-from tfp_dprl.rl._assertions import require
-from tfp_dprl.rl.actions import Splitter, network_input_spec
-from tfp_dprl.rl.transitions import flat_rows
+from tfp_dprl.replay import history
+from tfp_dprl.replay.transitions import flat_rows
+from tfp_dprl.values.actions import Splitter, network_input_spec
 
 _MAX_REPLAY_BYTES = 4 * 2**30
 _MAX_WEIGHTS = 10**8

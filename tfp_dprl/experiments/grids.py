@@ -89,7 +89,6 @@ def grid(
         for agent, option in options.items()
         for values in itertools.product(*option.values())
     )
-    agent_table.warn_of_retired(agents, settings)
     with warnings.catch_warnings():  # Or each run would repeat that.
         warnings.simplefilter("ignore", DeprecationWarning)
         return list(runs)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfp_dprl.rl import transitions as tr
+from tfp_dprl.replay import transitions as tr
 
 _MOST_BYTES = 4 * 2**30
 _SHORT_NAMES = {

@@ -31,7 +31,7 @@ from tfp_dprl.experiments.config import OF_ROOM, RunConfig, completed, describe
 from tfp_dprl.experiments.episode_log import EpisodeLog
 from tfp_dprl.experiments.training import Training
 from tfp_dprl.experiments.watching import Watch
-from tfp_dprl.rl import store
+from tfp_dprl.replay import store
 
 RECENT_EPISODES = 100
 _LIMITS = ("episodes", "steps")

@@ -14,7 +14,7 @@ from tfp_dprl._checks import check_count
 from tfp_dprl.environments import names
 from tfp_dprl.experiments import checkpoints, collecting, config, files, folders, playing, running
 from tfp_dprl.experiments.training import Training
-from tfp_dprl.rl import transitions as tr
+from tfp_dprl.replay import transitions as tr
 
 
 def load_agent(folder: str | os.PathLike[str]) -> Any:

@@ -13,7 +13,7 @@ from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl.environments import loading, masks
 from tfp_dprl.experiments import agent_table, collecting, config, deep_sea
-from tfp_dprl.rl import transitions as tr
+from tfp_dprl.replay import transitions as tr
 
 Row = dict[str, Any]
 

@@ -15,7 +15,7 @@ from tfp_dprl import _progress, _seeds
 from tfp_dprl.environments import masks
 from tfp_dprl.experiments import artifacts, collecting, config, files, folders, playing
 from tfp_dprl.experiments.training import Row, Training
-from tfp_dprl.rl import actions
+from tfp_dprl.values import actions
 
 _EVALUATION_EPISODES = 10
 _COMPARED_EPISODES = 20

@@ -1,53 +1,61 @@
 """What both policies share: an ensemble to read, and a compiled `action`."""
 
 import abc
-from collections.abc import Callable
+import math
 from typing import Any
 
 import tensorflow as tf
 from tf_agents.policies import tf_policy
 from tf_agents.trajectories import policy_step
 from tf_agents.trajectories import time_step as ts
-from tf_agents.utils import common, nest_utils
+from tf_agents.utils import nest_utils
 
-from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl._assertions import require
-from tfp_dprl.rl.actions import DiscreteActions
-from tfp_dprl.rl.values import ValueModel
+from tfp_dprl._graph import require
+from tfp_dprl.learning.optimism import Optimism
+from tfp_dprl.policies.episodes import Episodes
+from tfp_dprl.replay import transitions as tr
+from tfp_dprl.values.actions import Actions, DiscreteActions
+from tfp_dprl.values.members import Members
 
 
 class EnsemblePolicy(tf_policy.TFPolicy):
-    """Acts on the values of an ensemble. It refers to parameters only, never to an agent."""
+    """Acts on the values of an ensemble. It refers to parameters only, never to an agent.
+
+    Both of an agent's policies hold the same parts, so that one's checkpoint fits the other.
+    """
 
     def __init__(
         self,
         time_step_spec: ts.TimeStep,
         action_spec: Any,
-        model: ValueModel,
-        members: tf.Variable,
-        log_weights: tf.Variable | None = None,
+        members: Members,
+        optimism: Optimism | None,
+        episodes: Episodes,
     ) -> None:
         super().__init__(time_step_spec, action_spec, clip=False)
-        self.model, self.members, self.log_weights = model, members, log_weights
-        self._running: Callable[[], list[tf.Variable]] = list  # The state of its episodes.
+        self.members, self.optimism, self.episodes = members, optimism, episodes
         self._compiled = _untracked(
             tf.function(self._choose_flat, autograph=False, reduce_retracing=True)
         )
+
+    @property
+    def actions(self) -> Actions:
+        """The action space."""
+        return self.members.encoder.actions
 
     def q_values(self, observations: Any, actions: Any = None) -> tf.Tensor:
         """As the agent's `q_values`."""
         if actions is None and not self._lists_actions:
             raise ValueError("These actions cannot be listed; use q_values(observations, actions).")
         observations = _conform(observations, self.time_step_spec.observation, "observations")
-        values = self._values(observations)
         if actions is None:
-            return values
+            return self._values(observations)
         actions = _conform(actions, self.action_spec, "actions")
-        return self.model.actions.at(values, self._stored(actions, observations))
+        return self._values(observations, self._stored(actions, observations))
 
     def _stored(self, actions: Any, observations: Any) -> tf.Tensor:
         """A user's actions as they are stored, if there is one in range for each observation."""
-        space, count = self.model.actions, tr.batch_size(observations)
+        space, count = self.actions, tr.batch_size(observations)
         stored = space.stored(actions)
         with (
             require(
@@ -66,7 +74,7 @@ class EnsemblePolicy(tf_policy.TFPolicy):
     @property
     def _lists_actions(self) -> bool:
         """Whether an action is one integer, so that `_values` has a column for each."""
-        return isinstance(self.model.actions, DiscreteActions)
+        return isinstance(self.actions, DiscreteActions)
 
     def action(
         self, time_step: ts.TimeStep, policy_state: Any = (), seed: Any = None
@@ -75,10 +83,6 @@ class EnsemblePolicy(tf_policy.TFPolicy):
         # TFPolicy's own checks and reset logic cost more than the network does.
         return self._action(time_step, policy_state, seed)
 
-    def variables(self) -> list[tf.Variable]:
-        """Alike in both of an agent's policies, so that one's checkpoint fits the other."""
-        return [*self._learnt(), *self._running()]
-
     def update(
         self,
         policy: "EnsemblePolicy",
@@ -86,31 +90,29 @@ class EnsemblePolicy(tf_policy.TFPolicy):
         tau_non_trainable: float | None = None,
         sort_variables_by_name: bool = False,
     ) -> tf.Operation:
-        """As for any `TFPolicy`. The members count as trainable, and episodes go on undisturbed."""
-        source, target = (
-            [v for v in one._learnt() if v is not one.members] for one in (policy, self)
-        )
-        rest = tau if tau_non_trainable is None else tau_non_trainable
-        return tf.group(
-            common.soft_variables_update([policy.members], [self.members], tau),
-            common.soft_variables_update(source, target, rest, rest, sort_variables_by_name),
-        )
+        """As for any `TFPolicy`. The networks count as trainable, and episodes go on undisturbed."""
+        rest, updates = tau if tau_non_trainable is None else tau_non_trainable, []
+        networks = self.members.network, self.members.greedy
+        trained = {id(v) for one in networks for v in tf.nest.flatten([one.head, one.torso])}
+        for source, target in zip(policy._learnt(), self._learnt(), strict=True):
+            share = tau if id(target) in trained else rest
+            if target.dtype.is_floating and share < 1:
+                source = (1 - share) * target + share * source
+            updates.append(target.assign(source))
+        return tf.group(updates)
 
     def _learnt(self) -> list[tf.Variable]:
-        """In the order in which a policy that wraps this one finds them: by attribute name."""
-        weights = [] if self.log_weights is None else [self.log_weights]
-        return [*weights, self.members, *self.model.variables]
+        running = set(map(id, self.episodes.variables))
+        return [v for v in self.variables() if id(v) not in running]
 
-    def _values(self, observation: Any) -> tf.Tensor:
-        """`[members, batch, choices]`, of observations that match the spec."""
-        return self.model(self.members, observation)
-
-    def _mean(self, values: tf.Tensor) -> tf.Tensor:
-        """Over the members, by their weights."""
-        if self.log_weights is None:
-            return tf.reduce_mean(values, 0)
-        weights = tf.nn.softmax(self.log_weights)[(..., *[None] * (values.shape.rank - 1))]
-        return tf.reduce_sum(weights * values, 0)
+    def _values(self, observation: Any, stored: tf.Tensor | None = None) -> tf.Tensor:
+        """`q_values`, of observations that match the spec and actions as they are stored."""
+        batch = self.members.encoder(observation)
+        values, allowed = self.members.draws(batch), batch.allowed
+        if stored is not None:
+            values = self.actions.at(values, stored)
+            allowed = self.actions.permits(observation, stored)
+        return tf.where(allowed, values, -math.inf) if self.actions.has_mask else values
 
     @abc.abstractmethod
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
@@ -134,7 +136,7 @@ class EnsemblePolicy(tf_policy.TFPolicy):
             ],
         )
         stored = self._choose(tf.cast(tf.reshape(step_type, [-1]), tf.int32), observation)
-        return self.model.actions.in_spec(stored, tf.shape(step_type))
+        return self.actions.in_spec(stored, tf.shape(step_type))
 
 
 def _conform(values: Any, spec: Any, name: str, outer_rank: int = 1) -> Any:

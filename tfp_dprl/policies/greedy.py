@@ -11,19 +11,14 @@ from tfp_dprl.policies.base import EnsemblePolicy
 
 
 class GreedyPolicy(EnsemblePolicy):
-    """Takes the allowed action with the highest mean fitted value over the members. Stateless.
-
-    Where the local prior raises `q_values`, it counts against the action here, so this policy
-    does not try one for being unknown.
+    """Takes the allowed action with the highest mean value. It has no state, and never explores.
 
     Made by an agent, as its `policy`.
     """
 
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
-        return self.model.actions.best(self._mean(self._exploited(observation)), observation)
-
-    def _exploited(self, observation: Any) -> tf.Tensor:
-        return self.model.exploit(self.members, observation)
+        values = self.members.mean(self.members.encoder(observation))
+        return self.actions.best(values, observation)
 
     def _distribution(self, time_step: ts.TimeStep, policy_state: Any) -> policy_step.PolicyStep:
         step = self.action(time_step)

@@ -1,0 +1,61 @@
+"""Every number that changes how the agents learn and is not a setting.
+
+`docs/methods.md` has the same table, with what the quick set loses without each mechanism.
+"""
+
+# Inputs.
+INPUT_CLIP = 5.0  # In ranges: a wild value looks new, and cannot swamp the other entries.
+TAIL_QUANTILE = 0.85  # Noise is scaled as if its tails were as long as this quantile of all tails.
+FINE_SCALE = 1.0  # 1 scales a network's input by its usual deviation, and 0 by its range.
+
+# Continuous actions.
+ACTION_DETAIL = 0.15  # The gain on what one parabola over an entry's range leaves out.
+ACTION_SHIFT = 0.4  # The most that exploring shifts an entry, in bins.
+
+# Rewards.
+SIGHTINGS = 3  # A reward beyond all others is believed once it has been reached this often.
+REWARD_LIMIT = 4.0  # Until then it may exceed them by this many ranges, times horizon x leverage.
+
+# Targets.
+SEQUENCE = 8  # Steps in a sampled sequence, and so gradient steps on one set of targets.
+TRACE = 0.9  # Lambda.
+TRACE_CUT = 0.05  # The shortfall, in the network's units, at which a trace falls by 1 / e.
+ACTION_GAP = 0.9  # Of advantage learning, at a long horizon.
+FACTORED_ACTION_GAP = 0.5  # With several parts, lowering one choice raises the others.
+
+# Fitting.
+SCALE_RATE = 0.006  # For each gradient step, of PopArt and of the rewards' deviation.
+AVERAGE_WINDOW = 0.05  # The greedy policy's parameters are a mean over this share of all steps.
+RECENT_ROWS = 64  # The fewest rows that count as new in a minibatch.
+UPDATE_SHARE = 0.005  # An update waits until the data have grown by this share, or 1,000 rows.
+
+# Pseudo-counts.
+FEATURES = 256  # Random ReLUs.
+FEATURE_GAIN = 3.0  # Of an input whose range is 1, against their biases.
+RIDGE = 0.01  # The count of what has never been seen.
+PROBES = 8  # Random directions that estimate a leverage.
+
+# The prior's share, and optimistic episodes.
+SHARE_POWER = 4.0  # The odds on the prior are (its count / the data's count) to this power.
+RAREST_ROWS = 10  # The prior's count is at least `RARE_COUNT` times that of this rarest row.
+RARE_COUNT = 0.67
+NEW_LEVERAGE = 3.0  # An episode has found something new if it takes a pair of this leverage.
+YIELD_RATE = 0.2  # Of the running shares of episodes that do.
+PATIENCE = 45.0  # Episodes, times the concentration, after which optimistic ones thin out.
+PRICE_POWER = 0.0
+PLAIN_YIELD = 1.0
+MOST_OPTIMISTIC = 0.9
+UNSEEN_SPREAD = 2.0
+DRAW_ROWS = 512
+
+# Logs.
+CONSERVATISM = 0.003  # The weight that draws every action's value below that of the logged one.
+LOG_TARGET_RATE = 0.1  # No new data will correct values that feed on themselves at a log's edge.
+
+# BootDQN.
+BOOT_PRIOR = 0.2  # The size of its prior networks, in return scales, before `prior_scale`.
+
+# SMC-DQN.
+LEAST_NOISE = 0.2  # In the network's units: with less, its own error would need many stages.
+NOISE_RATE = 0.2  # Each estimate of the noise is from a few hundred rows.
+FIRST_SPREAD = 0.1  # Of guided particles, in prior deviations.

@@ -1,0 +1,78 @@
+"""Draws of the action values as one mean and many deviations.
+
+Random weights on the data change a least-squares fit by, to first order, the inverse Gram matrix
+times the sum of (weight - 1) x residual x features. So one network serves every draw.
+"""
+
+import tensorflow as tf
+
+from tfp_dprl import _constants as constants
+from tfp_dprl.learning.counts import PseudoCounts, project
+from tfp_dprl.values.members import Members
+from tfp_dprl.values.q_functions import Encoded, Encoder, QNetwork
+
+
+class MeanAndDeviations(Members):
+    """Adds a deviation for each member to a network of one member.
+
+    Attributes:
+      shifts: `[features, actions, members]`, the deviations that the data's weights give.
+      spreads: What the prior lends where counts are low: the pooled TD error, and where they are 0,
+        the spread of the values.
+      gain: Multiplies all deviations. It is below 1 while most new steps are unlike any before, since
+        the network then generalises better than the counts' linear model.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        count: int,
+        network: QNetwork,
+        greedy: QNetwork,
+        counts: PseudoCounts,
+    ) -> None:
+        super().__init__(encoder, count, network, greedy)
+        self.counts = counts
+        self.shifts = tf.Variable(tf.zeros([*counts.probes.shape[:2], count]), trainable=False)
+        self.spreads = tf.Variable([0.0, 0.0], trainable=False)
+        self.gain = tf.Variable(1.0, trainable=False)
+
+    def mean(self, batch: Encoded) -> tf.Tensor:
+        return tf.squeeze(self.greedy(batch), 0)
+
+    def draws(self, batch: Encoded) -> tf.Tensor:
+        """Centred, so that their mean is what the greedy policy follows."""
+        deviations = self._deviations(batch)
+        centred = deviations - tf.reduce_mean(deviations, 0)
+        return self.greedy(batch) + centred * (self.count / max(self.count - 1, 1)) ** 0.5
+
+    def exploring(self, batch: Encoded) -> tf.Tensor:
+        return self.network(batch) + self._deviations(batch)
+
+    def _deviations(self, batch: Encoded) -> tf.Tensor:
+        features, errors, leverage = self.counts(batch.vectors)
+        pooled, unseen = tf.unstack(self.spreads)
+        lent = pooled * tf.sqrt(tf.minimum(leverage, 1.0))
+        lent += unseen * constants.RIDGE * tf.sqrt(leverage)
+        deviations = project(features, self.shifts) + lent[..., None] * errors[..., : self.count]
+        return self.gain * tf.transpose(deviations, [2, 0, 1])
+
+
+def pulls(features: tf.Tensor, choices: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+    """`[actions, features, members]`: the sum over rows of each action's features x `noise`.
+
+    Args:
+      features: `[rows, features]`.
+      choices: `[rows, actions]`, 1 for those taken.
+      noise: `[rows, members]`.
+    """
+    by_action = tf.reshape(choices[:, :, None] * noise[:, None], [tf.shape(noise)[0], -1])
+    sums = tf.matmul(features, by_action, transpose_a=True)
+    shape = [features.shape[1], choices.shape[1], noise.shape[1]]
+    return tf.transpose(tf.reshape(sums, shape), [1, 0, 2])
+
+
+def solved(root: tf.Tensor, pulls: tf.Tensor) -> tf.Tensor:
+    """The `shifts` that these pulls give, from the Gram matrices' roots."""
+    shifts = tf.linalg.cholesky_solve(root, tf.cast(pulls, tf.float64))
+    return tf.transpose(tf.cast(shifts, tf.float32), [1, 0, 2])

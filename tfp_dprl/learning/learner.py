@@ -1,0 +1,247 @@
+"""Fits values to the data in either training loop. Every agent has one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfp_dprl import _constants as constants
+from tfp_dprl import _seeds, _xla
+from tfp_dprl._graph import repeat, require, when
+from tfp_dprl.learning import optimism
+from tfp_dprl.learning.exploration import Exploration, own_leverage
+from tfp_dprl.learning.fitted_values import FittedValues, by_time
+from tfp_dprl.learning.returns import ReturnScale
+from tfp_dprl.replay import sequences
+from tfp_dprl.replay import transitions as tr
+from tfp_dprl.replay.sampling import Sampler, View
+from tfp_dprl.replay.sequences import Sequences
+from tfp_dprl.values.q_functions import Encoded, Encoder
+
+STEPS_ON_A_LOG = 256  # Gradient steps in one update of `fit`.
+
+# Replay samples count for this many passes over the buffer, so a rare row is met several times.
+_PASSES_REMEMBERED = 8.0
+
+
+class Sample(NamedTuple):
+    """A batch from the user's replay buffer, which holds `size` frames."""
+
+    sequences: Sequences
+    size: tf.Tensor
+
+    def first_steps(self) -> tuple[tr.Transition, tf.Tensor]:
+        """The transition that starts each sequence, and its weight."""
+        batch, count = self.sequences, tf.shape(self.sequences.reward)[1]
+        # A boundary frame weighs nothing, but its observation could still move a scale.
+        weight = batch.weight[0]
+        rows = tf.where(weight > 0, tf.range(count), tf.argmax(weight, 0, tf.int32))
+        here, ahead = (tr.take(batch.observation, rows + shift) for shift in (0, count))
+        own = tr.take((batch.action[0], batch.reward[0], batch.discount[0]), rows)
+        return tr.Transition(here, *own, ahead), weight
+
+
+class Learner(tf.Module):
+    """Scales the inputs and the rewards, and fits `values` and the prior's mass ahead.
+
+    Args:
+      settings: The agent's.
+      return_scale: The user's, if any.
+      prior: Gives a fixed part of each member's values, to which `values` add.
+
+    Attributes:
+      rescale_at: The amount of data at which the inputs are next rescaled.
+      sampled: The weight of all replay samples so far, each faded by its age.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        values: FittedValues,
+        exploration: Exploration | None,
+        settings: Any,
+        *,
+        gamma: float,
+        return_scale: float | None,
+        prior: Callable[[Encoded], tf.Tensor] | None = None,
+        seed: tf.Tensor,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.values, self.exploration = encoder, values, exploration
+        self.returns, self.seeds = ReturnScale(gamma), _seeds.Stream(seed)
+        self._settings, self._given_scale, self._prior = settings, return_scale, lambda: prior
+        self.rescale_at = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.sampled = tf.Variable(0.0, trainable=False)
+        # XLA's batched matrix products are slower than TensorFlow's own.
+        uses_xla = values.is_built_in and values.online.head[0].shape[0] == 1 and _xla.available()
+        self._compiled = tf.function(self._step, autograph=False, jit_compile=uses_xla)
+
+    def return_scale(self) -> tf.Tensor:
+        """The unit in which priors are stated."""
+        if self._given_scale is None and self._settings.normalize:
+            return self.returns.value()
+        return tf.constant(self._given_scale or 1.0, tf.float32)
+
+    def rescale(self, data: View) -> tf.Tensor:
+        """Rescales the inputs if the data have doubled, and says whether they had."""
+        is_due = self._has_doubled(data.seen, data.store.num_transitions)
+        if self._settings.normalize:
+            when(is_due, lambda: self._rescale(data.sample(self.encoder.block_rows, self.seeds())))
+        return is_due
+
+    def num_steps(self, data: View) -> tf.Tensor:
+        """Of gradient descent, for the new data."""
+        settings = self._settings
+        steps = settings.steps_per_transition * tf.cast(data.new, tf.float32)
+        steps = tf.minimum(tf.maximum(steps, settings.min_steps), settings.max_steps)
+        return tf.constant(float(STEPS_ON_A_LOG)) if data.is_log else steps
+
+    def fit(self, data: View, masks: Callable[[tf.Tensor], Any] | None = None) -> Sampler:
+        """Makes `num_steps` on sequences from the store, and returns what sampled them.
+
+        `masks` maps `[time, batch]` rows to each member's weight on them.
+        """
+        settings, store = self._settings, data.store
+        sampler = Sampler(store, settings.rare_share if self.exploration else 0.0)
+        if self.exploration:
+            self.exploration.note_rarest(sampler.priorities)
+        length = max(constants.SEQUENCE, settings.lookahead)
+
+        def one_batch(_: tf.Tensor) -> None:
+            shape = [length + 1, settings.batch_size]
+            starts = sampler.with_new(shape, settings.new_share, data.new, self.seeds())
+            weights = sampler.importance(starts)
+            batch, rows = sequences.follow(store, starts, weights, data.by_position)
+            leverage = self.step(batch, length, data.is_log, masks(rows) if masks else None)
+            if self.exploration:
+                steps = tf.where(tf.reshape(batch.weight, [-1]) > 0)[:, 0]
+                store.priority.scatter(*tr.take((tf.reshape(rows, [-1]), leverage), steps))
+
+        repeat(tf.cast(tf.math.ceil(self.num_steps(data) / length), tf.int32), one_batch)
+        self.check()
+        return sampler
+
+    def fit_sample(
+        self,
+        sample: Sample,
+        redraw: Callable[[tf.Tensor], None] | None = None,
+        masks: tf.Tensor | None = None,
+    ) -> None:
+        """Follows the scales and the counts, and makes one gradient step.
+
+        Every few steps it publishes the counts, and calls `redraw` with their roots.
+        """
+        batch, weights = sample.first_steps()
+        passes = tf.cast(tf.size(weights), tf.float32) / (sample.size + 1)
+        keep = tf.exp(-passes / _PASSES_REMEMBERED)
+        self.returns.observe(batch.reward, batch.discount, weights / _PASSES_REMEMBERED, keep)
+        frames = tf.cast(tf.maximum(sample.size, 1), tf.int64)
+        is_rescaled = self._has_doubled(frames, frames)
+        if self._settings.normalize:
+            when(is_rescaled, lambda: self._rescale(batch))
+        keep = tf.where(is_rescaled, 0.0, keep)
+        self.sampled.assign(keep * self.sampled + tf.reduce_sum(weights))
+        if exploration := self.exploration:
+            exploration.count_sample(batch, weights, keep)
+
+            def publish() -> None:
+                root = exploration.publish_samples(batch, sample.size / self.sampled, is_rescaled)
+                if redraw:
+                    redraw(root)
+
+            when(is_rescaled | (self.values.steps % constants.SEQUENCE == 0), publish)
+        self.step(sample.sequences, 1, masks=masks)
+        self.check()
+
+    def step(
+        self, batch: Sequences, steps: int, is_log: bool = False, masks: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """Makes `steps` gradient steps on one batch. Returns the leverage at each of its steps."""
+        encoded = self.encoder(batch.observation)  # Outside XLA, since a splitter is user's code.
+        return self._compiled(batch._replace(observation=()), encoded, steps, is_log, masks)
+
+    def nudge(self, batch: tr.Transition, weights: tf.Tensor) -> None:
+        """Makes one gradient step on transitions that are no data, and so move no scale."""
+        fitted, steps = self.values, sequences.of_transitions(batch, weights)
+        encoded = self.encoder(steps.observation)
+        values = fitted.target.widened(encoded)
+        target = fitted.targets(values, encoded.allowed, steps, self.returns.gamma)
+        fitted.descend(encoded, steps.action, target, steps.weight, 1)
+
+    def errors(
+        self, values: Callable[[Encoded], tf.Tensor], batch: tr.Transition
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The one-step TD errors of `values`, and their values there; both `[members, batch]`."""
+        actions = self.encoder.actions
+        encoded = self.encoder(sequences.of_transitions(batch, batch.reward).observation)
+        (here, ahead), allowed = tf.split(values(encoded), 2, 1), tf.split(encoded.allowed, 2)[1]
+        taken, following = actions.at(here, batch.action), actions.highest(ahead, allowed)
+        return batch.reward + self.returns.gamma * batch.discount * following - taken, taken
+
+    def check(self) -> None:
+        """Raises if the network has diverged."""
+        require(
+            tf.math.is_finite(self.values.units + tf.reduce_sum(self.values.online.head[-1])),
+            "The Q-network diverged. Lower the learning rate, or keep normalize=True.",
+        )
+
+    def _step(
+        self, batch: Sequences, encoded: Encoded, steps: int, is_log: bool, masks: Any
+    ) -> tf.Tensor:
+        fitted, exploration, gamma = self.values, self.exploration, self.returns.gamma
+        actions, own = self.encoder.actions, tf.ones_like(batch.reward)
+        if exploration:
+            leverage = exploration.counts(encoded.vectors).leverage
+            places = tf.reshape(actions.places(batch.action), [-1, actions.parts])
+            own = tf.reshape(own_leverage(leverage[: tf.size(own)], places), tf.shape(own))
+        batch = self._scaled(batch, own, steps)
+
+        values, fixed = fitted.target.widened(encoded), 0.0
+        if (prior := self._prior()) is not None:
+            values += (priors := prior(encoded))
+            fixed = actions.at(by_time(priors, batch)[:, :-1], batch.action)
+        if exploration and exploration.optimism:
+            true = actions.narrowed(values, encoded.allowed, fitted.units[2])
+            optimism.fit_mass_ahead(
+                exploration.ahead,
+                exploration.optimism,
+                batch,
+                encoded,
+                true,
+                leverage,
+                gamma,
+                steps,
+            )
+        target = fitted.targets(values, encoded.allowed, batch, gamma) - fixed
+        weight = batch.weight if masks is None else masks * batch.weight
+        fitted.fit(encoded, batch.action, target, weight, steps, is_log)
+        return tf.reshape(own, [-1])
+
+    def _scaled(self, batch: Sequences, leverage: tf.Tensor, steps: int) -> Sequences:
+        """Cuts wild rewards, and brings all that depends on the rewards' scale up to date."""
+        returns, fitted, gap = self.returns, self.values, self._settings.action_gap
+        if gap is None:  # In a bandit a gap would only enlarge the noise.
+            is_factored = self.encoder.actions.parts > 1
+            gap = constants.FACTORED_ACTION_GAP if is_factored else constants.ACTION_GAP
+            gap *= returns.depth
+        fitted.set_gap(gap)
+        if self._settings.normalize:
+            batch = batch._replace(reward=returns.limited(batch.reward, leverage))
+            returns.follow(batch.reward, batch.weight, fitted.rate(steps))
+            fitted.start_at(returns.horizon * returns.moments[0])
+        if self.exploration:
+            spread = fitted.units[1] if self._given_scale is None else 0.0
+            self.exploration.set_prior(self.return_scale() + spread, returns.depth, gap)
+        return batch
+
+    def _rescale(self, sample: tr.Transition) -> None:
+        self.encoder.rescale(sample.observation, sample.next_observation)
+
+    def _has_doubled(self, seen: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
+        """True once as much data has come as was `held` when this was last true.
+
+        So the cost of rescaling and recounting all the data comes to a constant for each step.
+        """
+        is_due = seen >= self.rescale_at
+        self.rescale_at.assign(tf.where(is_due, seen + held, self.rescale_at))
+        return is_due

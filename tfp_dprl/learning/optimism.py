@@ -1,0 +1,81 @@
+"""The prior's optimism: how much of its mass lies ahead of each action, and what that is worth.
+
+Each state and action has a Dirichlet process whose prior atom ends the episode, and is worth the
+pair's own estimate plus a *price*. So a draw's value is the data's, plus the price times the
+prior's mass ahead. That mass lies between 0 and 1 whatever the rewards are, and is learnt apart.
+"""
+
+import tensorflow as tf
+
+from tfp_dprl import _constants as constants
+from tfp_dprl.learning.counts import PseudoCounts
+from tfp_dprl.learning.fitted_values import FittedValues, by_time
+from tfp_dprl.replay.sequences import Sequences
+from tfp_dprl.values.q_functions import Encoded, QNetwork
+
+_MOST_RATIO = 100.0  # Keeps the odds finite.
+
+
+class Optimism(tf.Module):
+    """What a policy needs to act on the prior.
+
+    Args:
+      ahead: Gives the prior's mass beyond each pair.
+      support: If given, the prior has a share only where this has counted the base measure's atoms.
+
+    Attributes:
+      price: In the rewards' units.
+      prior_count: How many transitions the prior is worth at each pair.
+      depth: See `ReturnScale`. A bandit has nothing ahead.
+    """
+
+    def __init__(
+        self,
+        counts: PseudoCounts,
+        ahead: QNetwork,
+        concentration: float,
+        support: PseudoCounts | None = None,
+    ) -> None:
+        super().__init__()
+        self.counts, self.ahead, self.support = counts, ahead, support
+        self.concentration = concentration
+        self.price, self.prior_count, self.depth = (
+            tf.Variable(float(x), trainable=False) for x in (0, concentration, 1)
+        )
+
+    def advantages(self, values: tf.Tensor, batch: Encoded) -> tf.Tensor:
+        """Of `[members, batch, actions]` values, in prices."""
+        shortfalls = self.ahead.function.actions.shortfalls(values, batch.allowed)
+        return -tf.math.divide_no_nan(shortfalls, self.price)
+
+    def mass(self, batch: Encoded, leverage: tf.Tensor) -> tf.Tensor:
+        """The prior's mass at each pair and beyond, `[1, batch, actions]`.
+
+        With odds that rose only as 1 / count, a small share at each of many well-known steps would
+        add up to a reason never to end an episode.
+        """
+        odds = tf.minimum(self.prior_count * leverage, _MOST_RATIO) ** constants.SHARE_POWER
+        if self.support is not None:
+            odds *= tf.cast(self.support(batch.vectors).leverage < 1, tf.float32)
+        return (odds + self.ahead.widened(batch)) / (1 + odds)
+
+
+def fit_mass_ahead(
+    fitted: FittedValues,
+    optimism: Optimism,
+    batch: Sequences,
+    encoded: Encoded,
+    values: tf.Tensor,
+    leverage: tf.Tensor,
+    gamma: float,
+    steps: int,
+) -> None:
+    """Fits the mass ahead of the policy that weighs that mass against its loss of `values`."""
+    advantages = optimism.advantages(values, encoded)
+    handicap = fitted.function.actions.at(by_time(advantages, batch)[:, :-1], batch.action)
+    scores = optimism.mass(encoded, leverage) + advantages
+    target = fitted.targets(
+        scores, encoded.allowed, batch._replace(reward=0 * batch.reward), gamma, handicap
+    )
+    # Rows are sampled for being rare, and here those are the ones that matter: nothing undoes it.
+    fitted.fit(encoded, batch.action, target, tf.sign(batch.weight), steps)

@@ -1,0 +1,105 @@
+"""Which draw each environment follows, and how often a draw is optimistic."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfp_dprl import _constants as constants
+from tfp_dprl import _seeds
+from tfp_dprl.replay.frames import FIRST, LAST, MID
+from tfp_dprl.replay.resizable import Resizable
+
+
+class State(NamedTuple):
+    """Of each environment's episode, as int32.
+
+    Attributes:
+      age: Its steps so far.
+      draw: The number of its draw.
+      has_found: Whether it has taken an action that had never been tried there.
+      began_last: Whether it began at a LAST step. In a bandit that is an episode; elsewhere a FIRST
+        follows, and the action is ignored.
+    """
+
+    age: tf.Tensor
+    draw: tf.Tensor
+    has_found: tf.Tensor
+    began_last: tf.Tensor
+
+    def finding(self, is_new: tf.Tensor) -> "State":
+        return self._replace(has_found=tf.maximum(self.has_found, tf.cast(is_new, tf.int32)))
+
+
+class Episodes(tf.Module):
+    """The collect policy's memory.
+
+    Attributes:
+      calls: How often it has acted.
+      period: An episode gets another draw every so many steps: `redraw_period`, or twice the
+        longest finished episode if that is more.
+      yields: The running shares of plain and of optimistic episodes that found something new.
+      finished: How many episodes there have been.
+    """
+
+    def __init__(self, redraw_period: int, seed: _seeds.Seed | None) -> None:
+        super().__init__()
+        self.seeds, self.states = _seeds.Stream(seed), Resizable(tf.int32, [len(State._fields)])
+        self.calls, self.period = (
+            tf.Variable(value, dtype=tf.int64, trainable=False) for value in (0, redraw_period)
+        )
+        self.yields = tf.Variable([0.0, 1.0], trainable=False)
+        self.finished = tf.Variable(0.0, trainable=False)
+
+    @property
+    def num_environments(self) -> tf.Tensor:
+        """The size of the last batch acted on; 0 before the first."""
+        return self.states.length
+
+    def optimistic_share(self, concentration: float) -> tf.Tensor:
+        """As much as optimism finds more than plain draws do, and now and then regardless.
+
+        No agent can tell a task whose reward is still to be found from a solved one with a costly
+        corner, so the second part falls only slowly.
+        """
+        plain, optimistic = tf.unstack(self.yields)
+        regardless = 0.5 * tf.math.rsqrt(1 + self.finished / (constants.PATIENCE * concentration))
+        return tf.minimum(
+            tf.maximum(optimistic - constants.PLAIN_YIELD * plain, regardless),
+            constants.MOST_OPTIMISTIC,
+        )
+
+    def advance(
+        self, step_type: tf.Tensor, members: int, draw: Callable[[tf.Tensor], tf.Tensor]
+    ) -> State:
+        """The state at this step, to `keep`. Draws from `members` on are optimistic."""
+        count = tf.size(step_type)
+        table = tf.cond(
+            self.num_environments == count,
+            self.states.read,
+            lambda: tf.zeros([count, len(State._fields)], tf.int32),
+        )
+        state, is_last = State(*tf.unstack(table, axis=1)), tf.cast(step_type == LAST, tf.int32)
+        longest = tf.cast(tf.reduce_max(state.age * is_last), tf.int64)
+        period = self.period.assign(tf.maximum(self.period, 2 * longest))
+        age = state.age * tf.cast(step_type == MID, tf.int32)
+        redraws = tf.cast(age, tf.int64) % period == 0
+
+        was_ignored = (state.began_last > 0) & (step_type == FIRST)
+        ended = tf.cast(redraws & (state.age > 0) & ~was_ignored, tf.float32)
+        kinds = tf.one_hot(tf.cast(state.draw >= members, tf.int32), 2) * ended[:, None]
+        counts = tf.reduce_sum(kinds, 0)
+        found = tf.reduce_sum(kinds * tf.cast(state.has_found, tf.float32)[:, None], 0)
+        rate = 1 - (1 - constants.YIELD_RATE) ** counts
+        self.yields.assign_add(rate * (tf.math.divide_no_nan(found, counts) - self.yields))
+        self.finished.assign_add(tf.reduce_sum(counts))
+        self.calls.assign_add(1)
+        return State(
+            age + 1,
+            tf.where(redraws, draw(count), state.draw),
+            tf.where(redraws, 0, state.has_found),
+            tf.where(redraws, is_last, state.began_last),
+        )
+
+    def keep(self, state: State) -> None:
+        self.states.assign(tf.stack(state, 1))

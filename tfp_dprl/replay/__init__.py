@@ -1,0 +1,1 @@
+"""Experience as it came, in order, and sequences sampled from it."""

@@ -1,7 +1,0 @@
-"""Transitions, their store, and the base measures that priors put over them."""
-
-from tfp_dprl.rl.states import BoxStates, OneHotStates, SeenStates, SpecStates
-from tfp_dprl.rl.store import TransitionStore
-from tfp_dprl.rl.transitions import Transition
-
-__all__ = ["BoxStates", "OneHotStates", "SeenStates", "SpecStates", "Transition", "TransitionStore"]

@@ -1,0 +1,1 @@
+"""From observations to action values: input scales, torsos, heads and action spaces."""

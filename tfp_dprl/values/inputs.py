@@ -1,0 +1,145 @@
+"""Observations as vectors whose entries vary by about 1, whatever their units."""
+
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from tfp_dprl import _constants as constants
+from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.replay import history, images
+from tfp_dprl.replay.transitions import flat_rows
+
+_MAX_CATEGORIES = 4096  # Beyond it, an integer is more likely a quantity than a name.
+_ROUNDING = 1e-6  # A float32 entry that varies by less than this share of its size is constant.
+
+Vectors: TypeAlias = tf.Tensor | OneHot
+
+
+def written_out(vectors: Vectors, size: int) -> tf.Tensor:
+    return tf.one_hot(vectors.position, size) if isinstance(vectors, OneHot) else vectors
+
+
+def num_categories(spec: tf.TensorSpec) -> int:
+    """How many values a bounded integer scalar, or each of a stack, can take; otherwise 0."""
+    is_scalar = spec.shape.rank == (history.num_frames(spec) > 0)
+    if not is_scalar or not spec.dtype.is_integer or not hasattr(spec, "maximum"):
+        return 0
+    count = int(spec.maximum) - int(spec.minimum) + 1
+    return count if count <= _MAX_CATEGORIES else 0
+
+
+def vector_size(spec: Any) -> int:
+    return sum((num_categories(s) or 1) * s.shape.num_elements() for s in tf.nest.flatten(spec))
+
+
+def flattened(observation: Any, specs: Any) -> tf.Tensor:
+    """`[batch, size]` floats. A bounded integer scalar names a state, and becomes one-hot."""
+    columns = []
+    for leaf, spec in zip(tf.nest.flatten(observation), specs, strict=True):
+        if categories := num_categories(spec):
+            leaf = tf.one_hot(tf.cast(leaf, tf.int64) - int(spec.minimum), categories)
+        columns.append(flat_rows(tf.cast(leaf, tf.float32)))
+    return tf.concat(columns, 1)
+
+
+class InputScale(tf.Module):
+    """Centres each entry on its median, and divides it by its usual distance from there.
+
+    Two extremes at each end are ignored. One-hot vectors stay as they are, and until `fit` it only
+    flattens. With `coarse`, it first shrinks large images.
+
+    Attributes:
+      size: The length of a vector.
+      to_ranges: Multiplies a scaled entry so that its whole range is 1. A network needs fine detail
+        near the usual values, and counts need one scale for all that has been seen.
+    """
+
+    def __init__(self, spec: Any, *, coarse: bool = False) -> None:
+        super().__init__()
+        self._images = tuple(image if coarse else None for image in images.find(spec))
+        self._specs = tuple(
+            tf.TensorSpec([image.coarse_size]) if image else leaf
+            for image, leaf in zip(self._images, tf.nest.flatten(spec), strict=True)
+        )
+        self.size = vector_size(self._specs)
+        self.centre, self.scale, self.to_ranges, self.limit = (
+            tf.Variable(tf.fill([self.size], x), trainable=False)
+            for x in (0.0, 1.0, 1.0, tf.float32.max)
+        )
+
+    def __call__(self, observation: Any) -> Vectors:
+        if (one_hot := self._as_one_hot(observation)) is not None:
+            return one_hot
+        scaled, limit = (self._flattened(observation) - self.centre) / self.scale, self.limit
+        return tf.maximum(tf.minimum(scaled, limit), -limit)
+
+    def fit(self, observation: Any, following: Any) -> None:
+        """Takes the centres and scales from a sample of observations and the next."""
+        if self._as_one_hot(observation) is not None:
+            return
+        entries, later = (tf.transpose(self._flattened(x)) for x in (observation, following))
+        last = tf.shape(entries)[1] - 1
+
+        def ends(skipped: tf.Tensor | int, values: tf.Tensor = entries) -> list[tf.Tensor]:
+            return [_ranked(values, skipped), _ranked(values, last - skipped)]
+
+        def width(*arguments: Any) -> tf.Tensor:
+            low, high = ends(*arguments)
+            return high - low
+
+        centre, bulk = _ranked(entries, last // 2), width(last // 4)
+        (low, high), least = ends(tf.minimum(2, last // 8)), _ROUNDING * tf.abs(centre)
+        steps = width(last // 4, later - entries)
+
+        # An entry that has shown only noise stays small beside its like that have shown a signal.
+        tails = _quantile(((high - low) / bulk)[bulk > least], constants.TAIL_QUANTILE)
+        span = _filled_in(tf.maximum(high - low, tails * tf.minimum(bulk, steps)), width(0), least)
+
+        away = tf.abs(tf.clip_by_value(entries, low[:, None], high[:, None]) - centre[:, None])
+        away /= span[:, None]
+        usual = tf.math.divide_no_nan(tf.reduce_sum(away * away, 1), tf.reduce_sum(away, 1))
+        # White noise has no fine detail to bring out. Its steps have twice its variance.
+        whiteness = tf.minimum(tf.math.divide_no_nan(steps, bulk) ** 2 / 2, 1.0)
+        share = tf.where(high - low > least, usual, 1.0) ** (constants.FINE_SCALE * (1 - whiteness))
+        self.centre.assign(centre)
+        self.scale.assign(share * span)
+        self.to_ranges.assign(share)
+        self.limit.assign(constants.INPUT_CLIP / share)
+
+    def _as_one_hot(self, observation: Any) -> OneHot | None:
+        if isinstance(observation, OneHot):
+            return observation
+        spec = self._specs[0]
+        if len(self._specs) > 1 or not num_categories(spec) or spec.shape.rank:
+            return None
+        return OneHot(tf.cast(tf.nest.flatten(observation)[0], tf.int32) - int(spec.minimum))
+
+    def _flattened(self, observation: Any) -> tf.Tensor:
+        leaves = zip(self._images, tf.nest.flatten(observation), strict=True)
+        return flattened([image.coarse(x) if image else x for image, x in leaves], self._specs)
+
+
+def channel_scales(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each channel's median, and its range but for two pictures; of `[batch, ..., channels]`."""
+    each = tf.transpose(tf.reshape(pixels, [tf.shape(pixels)[0], -1, pixels.shape[-1]]), [2, 0, 1])
+    last, lows, highs = tf.shape(each)[1] - 1, tf.reduce_min(each, 2), tf.reduce_max(each, 2)
+    centre = _ranked(_ranked(each, tf.shape(each)[2] // 2), last // 2)
+    skipped, least = tf.minimum(2, last // 8), _ROUNDING * tf.abs(centre)
+    scale = _ranked(highs, last - skipped) - _ranked(lows, skipped)
+    return centre, _filled_in(scale, _ranked(highs, last) - _ranked(lows, 0), least)
+
+
+def _filled_in(scale: tf.Tensor, full_range: tf.Tensor, least: tf.Tensor) -> tf.Tensor:
+    """An entry that has changed once or twice has that change; a constant one, the usual."""
+    scale = tf.where(scale > least, scale, full_range)
+    return tf.where(scale > least, scale, _quantile(scale[scale > least], 0.5))
+
+
+def _ranked(values: tf.Tensor, rank: tf.Tensor | int) -> tf.Tensor:
+    return tf.raw_ops.NthElement(input=values, n=rank)
+
+
+def _quantile(values: tf.Tensor, share: float) -> tf.Tensor:
+    """Of a vector, rounding the rank down; 1 if it is empty."""
+    rank = tf.cast(share * tf.cast(tf.size(values) - 1, tf.float32), tf.int32)
+    return tf.cond(tf.size(values) > 0, lambda: _ranked(values, rank), lambda: 1.0)
