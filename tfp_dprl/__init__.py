@@ -23,6 +23,7 @@ __all__ = [
     "policies",
     "rl",
     "smc",
+    "stored",
 ]
 
 

@@ -11,6 +11,7 @@ from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_count
+from tfp_dprl._format import Numbered
 from tfp_dprl._graph import by_blocks, when
 from tfp_dprl.agents import _logs, _settings, _specs
 from tfp_dprl.agents._posterior import Parts, Posterior
@@ -29,7 +30,7 @@ from tfp_dprl.values.q_functions import Encoder, QFunction
 from tfp_dprl.values.torsos import ConvTorso, UsersTorso
 
 
-class EnsembleAgent(tf_agent.TFAgent):
+class EnsembleAgent(Numbered, tf_agent.TFAgent):
     """An ensemble of Q-functions that explores by Thompson sampling.
 
     `train` takes new experience, in order, once, as `[environments, time]` trajectories cut
@@ -96,6 +97,7 @@ class EnsembleAgent(tf_agent.TFAgent):
         **overrides: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
+        self._add_format_number()
         settings = _settings.resolve(self._settings_type, settings, overrides, type(self).__name__)
         assert settings is not None
         specs = time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
@@ -141,7 +143,7 @@ class EnsembleAgent(tf_agent.TFAgent):
 
         if train_step_counter is None:
             train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
-        episodes = Episodes(settings.redraw_period, policy_seed)
+        episodes = Episodes(settings.redraw_period, self.posterior.optimism, policy_seed)
         shown = self.posterior.members, self.posterior.optimism, episodes
         super().__init__(
             *specs,

@@ -10,6 +10,7 @@ from tf_agents.trajectories import policy_step
 from tf_agents.trajectories import time_step as ts
 from tf_agents.utils import nest_utils
 
+from tfp_dprl._format import Numbered
 from tfp_dprl._graph import require
 from tfp_dprl.learning.optimism import Optimism
 from tfp_dprl.policies.episodes import Episodes
@@ -18,7 +19,7 @@ from tfp_dprl.values.actions import Actions, DiscreteActions
 from tfp_dprl.values.members import Members
 
 
-class EnsemblePolicy(tf_policy.TFPolicy):
+class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
     """Acts on the values of an ensemble. It refers to parameters only, never to an agent.
 
     Both of an agent's policies hold the same parts, so that one's checkpoint fits the other.
@@ -33,6 +34,7 @@ class EnsemblePolicy(tf_policy.TFPolicy):
         episodes: Episodes,
     ) -> None:
         super().__init__(time_step_spec, action_spec, clip=False)
+        self._add_format_number()
         self.members, self.optimism, self.episodes = members, optimism, episodes
         self._compiled = _untracked(
             tf.function(self._choose_flat, autograph=False, reduce_retracing=True)

@@ -1,0 +1,154 @@
+"""The transitions and the episodes under way that releases 0.1.0 and 0.2.0 saved."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.replay import images
+from tfp_dprl.replay import transitions as tr
+from tfp_dprl.replay.frames import LAST, Frames
+from tfp_dprl.stored._checkpoints import Saved
+
+_BLOCK_ENTRIES = 2**23
+
+
+class OldData:
+    """Both merged equal transitions into a row with a count. A row may span several steps.
+
+    Args:
+      agent: The saved one.
+      spec: Of its observations.
+      action_spec: Of an action as it is stored.
+      n_step_update: The agent's.
+
+    Attributes:
+      held: The last frame of each environment, `[environments, 1, ...]`.
+      size: How many transitions `batches` gives.
+      seen: How many there have been, with those that a sliding window has forgotten.
+    """
+
+    def __init__(
+        self, agent: Saved, spec: Any, action_spec: tf.TensorSpec, n_step_update: int
+    ) -> None:
+        self._spec, is_first = spec, "_store" in agent
+        store = agent.at("_store" if is_first else "data/store")
+        stream = agent.at("_stream" if is_first else "data/stream")
+        step_type, *leaves, action, following, reward, discount = (
+            column.value() for column in stream.each("_tail")
+        )
+        _check_specs([*leaves, action], [*tf.nest.flatten(spec), action_spec])
+        observation = tf.nest.pack_sequence_as(spec, leaves)
+        tail = Frames(step_type, observation, action, following, reward, discount)
+        self.held = tf.nest.map_structure(lambda x: x[:, -1:], tail)
+
+        if is_first:
+            written = int(store["_num_written"])
+            rows, seen = min(written, store["_allocated"]), written + store["_num_merged"]
+            oldest, kept, names = written, store, ("_one_hot", "_positions", "_leaves")
+        else:
+            rows, seen, oldest = store["_num_rows"], agent["data/seen"], store["_oldest"]
+            kept, names = store.at("observations"), ("is_one_hot", "positions", "leaves")
+        by_age = np.roll(np.arange(rows), -oldest)
+        self._order = by_age[_spread_out(store["_count"][by_age])]
+        if kept[names[0]]:
+            sides: list[Any] = [OneHot(column.value()) for column in kept.each(names[1])]
+        else:
+            sides = [[leaf.value() for leaf in kept.each(f"{names[2]}/{i}")] for i in range(2)]
+        scalars = (store[name] for name in ("_action", "_reward", "_discount"))
+        self._rows = tr.Transition(sides[0], *scalars, sides[1])
+        pools = kept.at("pools").children if "pools" in kept else ()
+        self._planes = {int(leaf): _planes(kept.at(f"pools/{leaf}")) for leaf in pools}
+
+        self._waiting = _waiting(tail, _joins(stream, tail, is_first and n_step_update == 1))
+        self._action_dtype = action_spec.dtype
+        self.size = len(self._order) + len(self._waiting.reward)
+        self.seen = int(seen) + len(self._waiting.reward)
+
+    def batches(self) -> Iterator[tr.Transition]:
+        """Every transition as often as it was seen, the oldest first."""
+        entries = sum(leaf.shape.num_elements() for leaf in tf.nest.flatten(self._spec))
+        block = max(_BLOCK_ENTRIES // entries, 1)
+        for start in range(0, len(self._order), block):
+            ids = self._order[start : start + block]
+            yield self._written_out(tf.nest.map_structure(lambda x, i=ids: x[i], self._rows))
+        if len(self._waiting.reward):
+            yield self._typed(self._waiting)
+
+    def _written_out(self, rows: tr.Transition) -> tr.Transition:
+        def observations(side: Any) -> Any:
+            if isinstance(side, OneHot):
+                return tr.dense(side, self._spec)
+            for leaf, planes in self._planes.items():
+                image = images.find(self._spec)[leaf]
+                assert image is not None
+                side[leaf] = image.from_planes(planes[side[leaf].ravel()])
+            return tf.nest.pack_sequence_as(self._spec, side)
+
+        here, ahead = map(observations, (rows.observation, rows.next_observation))
+        return self._typed(rows._replace(observation=here, next_observation=ahead))
+
+    def _typed(self, batch: tr.Transition) -> tr.Transition:
+        here, ahead = (as_specified(x, self._spec) for x in batch[::4])
+        action = tf.cast(batch.action, self._action_dtype)
+        return tr.Transition(here, action, *map(tf.constant, batch[2:4]), ahead)
+
+
+def as_specified(values: Any, spec: Any) -> Any:
+    """As tensors of the spec's dtypes."""
+    pairs = zip(tf.nest.flatten(values), tf.nest.flatten(spec), strict=True)
+    return tf.nest.pack_sequence_as(spec, [tf.cast(x, leaf.dtype) for x, leaf in pairs])
+
+
+def _check_specs(columns: list[np.ndarray], specs: list[tf.TensorSpec]) -> None:
+    def kind(shape: Any, dtype: Any) -> str:  # 0.2.0 kept int32 as int64.
+        return f"{np.dtype(dtype).name.replace('int64', 'int32')}{list(shape)}"
+
+    saved = [kind(column.shape[2:], column.dtype) for column in columns]
+    own = [kind(spec.shape, spec.dtype.as_numpy_dtype) for spec in specs]
+    if saved != own:
+        raise ValueError(
+            f"The checkpoint's observations and actions are {', '.join(saved)}, and the agent's "
+            f"{', '.join(own)}. Build the agent with the specs that it had."
+        )
+
+
+def _spread_out(counts: np.ndarray) -> np.ndarray:
+    """Each row so many times. When it came again is not known, so that is evenly from then on."""
+    rows = np.repeat(np.arange(len(counts)), counts)
+    turn = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+    return rows[np.argsort(rows + (len(counts) - rows) * turn / counts[rows], kind="stable")]
+
+
+def _planes(pool: Saved) -> np.ndarray:
+    """`[slots, pixels]`."""
+    return np.concatenate([page.value() for page in pool.each("pages")])
+
+
+def _joins(stream: Saved, tail: Frames, only_from_fractions: bool) -> np.ndarray:
+    """`[environments, start, time]`: whether a row that starts at one frame takes in another."""
+    count, steps = tail.reward.shape
+    joins = np.ones([count, steps, steps], bool)
+    if "verdicts" in stream and count:
+        start, time = np.triu_indices(steps, 1)
+        joins[:, start, time] = stream["verdicts"][:, time, time - start - 1]
+    elif only_from_fractions:
+        leaves = tf.nest.flatten(tail.observation)
+        joins &= np.any([(x % 1 != 0).any(tuple(range(2, x.ndim))) for x in leaves], 0)[..., None]
+    return joins
+
+
+def _waiting(tail: Frames, joins: np.ndarray) -> tr.Transition:
+    """The steps before the last frame whose rows were still waiting for more, one step each."""
+    frames = Frames(*tf.nest.map_structure(tf.constant, tuple(tail)))
+    goes_on = frames.acted.numpy() & (tail.step_type != LAST) & (tail.discount != 0)
+    is_open = np.concatenate([frames.leads_on, goes_on[:, -1:]], 1)
+    is_open = np.logical_and.accumulate(is_open[:, ::-1], 1)[:, ::-1]
+    time, environment = np.nonzero((is_open & joins.all(2))[:, :-1].T)
+    own = (tail.observation, tail.action, tail.reward, tail.discount)
+    return tr.Transition(
+        *tf.nest.map_structure(lambda x: x[environment, time], own),
+        tf.nest.map_structure(lambda x: x[environment, time + 1], tail.observation),
+    )
