@@ -10,6 +10,8 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 from tf_agents.trajectories import trajectory
 
+from tfp_dprl.replay.frames import Frames
+
 FIRST, MID, LAST = 0, 1, 2
 
 
@@ -33,6 +35,11 @@ def episode(observations, actions, rewards, last_discount=0.0):
         discount=np.float32([1] * (steps - 1) + [last_discount, 1]),
     )
     return tf.nest.map_structure(lambda x: x[None], frames)
+
+
+def as_frames(experience):
+    fields = (getattr(experience, field) for field in Frames._fields)
+    return tf.nest.map_structure(tf.constant, Frames(*fields))
 
 
 def in_a_row(episodes):

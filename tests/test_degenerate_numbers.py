@@ -6,7 +6,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import bnn, distributions
-from tfp_dprl.rl import inputs
+from tfp_dprl.values import inputs
 
 RNG = np.random.default_rng(0)
 MODES = pytest.mark.parametrize(

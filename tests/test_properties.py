@@ -12,10 +12,9 @@ from tf_agents.trajectories import time_step as ts
 from tests.support import episode, in_a_row, step_of
 from tfp_dprl import export
 from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
-from tfp_dprl.rl import TransitionStore, actions
-from tfp_dprl.rl.frames import Frames, FrameStream
-
-GAMMA = 0.5  # Sums of small whole rewards are then exact.
+from tfp_dprl.replay.frames import Frames, FrameStream
+from tfp_dprl.rl import TransitionStore
+from tfp_dprl.values import actions
 
 
 def any_shape(rng):
@@ -58,45 +57,42 @@ def by_name(nest, name="observation"):
     return {k: v for key, part in parts for k, v in by_name(part, f"{name}_{key}").items()}
 
 
-def transitions_by_hand(walk, steps):
+def transitions_by_hand(walk):
+    """Each with the action and reward of the step after it, if there is one."""
     states = tf.nest.map_structure(lambda x: x[0], walk.observation)
-    length, terminates = walk.reward.shape[1] - 1, walk.discount[0, -2] == 0
-    for start in range(length):
-        end = min(start + steps, length)
-        reward = sum(GAMMA**k * r for k, r in enumerate(walk.reward[0, start:end]))
-        goes_on = not (terminates and end == length)
-        tail = (GAMMA ** (end - start - 1), entries(states, end)) if goes_on else (0, None)
-        yield entries(states, start), walk.action[0, start], reward, *tail
+    steps = list(zip(walk.action[0, :-1], walk.reward[0, :-1], strict=True))
+    for t, step in enumerate(steps):
+        later = entries(states, t + 1) if walk.discount[0, t] else None
+        yield entries(states, t), *step, later, (*steps, None)[t + 1]
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_store_holds_each_step_once_for_any_spec_and_chunks(seed):
     rng = np.random.default_rng(seed)
-    spec, steps, lanes = any_observation_spec(rng), int(rng.integers(1, 4)), rng.integers(1, 4)
+    spec, lanes = any_observation_spec(rng), rng.integers(1, 4)
     lengths, expected, rows = rng.integers(1, 6, 4), collections.Counter(), []
     for _ in range(lanes):
         walks = [
             episode(any_observations(rng, spec, n + 1), *rng.integers(3, size=[2, n]), n % 2)
             for n in rng.permutation(lengths)
         ]
-        expected.update(row for walk in walks for row in transitions_by_hand(walk, steps))
+        expected.update(row for walk in walks for row in transitions_by_hand(walk))
         rows.append(in_a_row(walks))
     whole = tf.nest.map_structure(lambda *x: tf.concat(x, 0), *rows)
     whole = Frames(*(getattr(whole, field) for field in Frames._fields))
 
-    stream, store = FrameStream(spec, steps, GAMMA), TransitionStore(spec)
+    stream, store = FrameStream(spec), TransitionStore(spec)
     cuts = sorted(rng.choice(np.arange(1, sum(lengths + 1)), rng.integers(5), replace=False))
     for start, end in itertools.pairwise([0, *cuts, None]):
         chunk = tf.nest.map_structure(lambda x, a=start, b=end: x[:, a:b], whole)
-        store.add(stream.transitions(chunk))
-        stream.advance(chunk)
+        stream.store(stream.completed(chunk), store)
 
     ids, found = tf.range(store.size), collections.Counter()
     batch = tf.nest.map_structure(np.asarray, store.read(ids))
-    for i, count in enumerate(store.counts(ids).numpy()):
+    steps = [*zip(batch.action, batch.reward, strict=True), None]
+    for i, successor in enumerate(store.successor.gather(ids).numpy()):
         later = entries(batch.next_observation, i) if batch.discount[i] else None
-        scalars = batch.action[i], batch.reward[i], batch.discount[i]
-        found[(entries(batch.observation, i), *scalars, later)] += count
+        found[(entries(batch.observation, i), *steps[i], later, steps[successor])] += 1
     assert found == expected
 
 

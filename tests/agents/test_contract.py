@@ -73,8 +73,10 @@ def test_any_chunks_of_batched_experience_give_the_same_store():
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
             agent.train(tf.nest.map_structure(lambda x, a=start, b=end: x[:, a:b], experience))
         ids = tf.range(agent.store.size)
-        stores.append([x.numpy() for x in (*agent.store.read(ids), agent.store.counts(ids))])
-    assert stores[0][-1].sum() == 30
+        stores.append(
+            [x.numpy() for x in (*agent.store.read(ids), agent.store.successor.gather(ids))]
+        )
+    assert len(stores[0][-1]) == 30
     np.testing.assert_equal(*stores)
 
 
@@ -100,7 +102,7 @@ def test_the_one_hot_path_gives_what_the_plain_path_gives(kind, monkeypatch):
     episodes = [random_episode(rng, states=16, steps=8) for _ in range(4)]
     values = []
     for smallest in (16, 17):
-        monkeypatch.setattr("tfp_dprl.rl.transitions._SMALLEST_ONE_HOT", smallest)
+        monkeypatch.setattr("tfp_dprl.replay.transitions._SMALLEST_ONE_HOT", smallest)
         agent = kind(*specs((16,)), seed=0)
         untrained = agent.q_values(states)
         for experience in episodes:

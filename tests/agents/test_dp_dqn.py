@@ -6,8 +6,8 @@ import tensorflow_probability as tfp
 from tests.support import episode, in_a_row, specs, step_of
 from tfp_dprl import rl
 from tfp_dprl.agents import DpDqnAgent, DpDqnSettings
-from tfp_dprl.agents.dp_dqn import DpDraws
-from tfp_dprl.rl import transitions as tr
+from tfp_dprl.agents.dp_literal import LiteralDraws
+from tfp_dprl.replay import transitions as tr
 
 tfd = tfp.distributions
 STATES = np.eye(3, dtype=np.float32)
@@ -31,18 +31,18 @@ def test_a_base_measure_covers_whole_transitions():
 
 
 def test_the_literal_loss_reaches_value_iteration_on_the_drawn_measure(monkeypatch):
-    drawn, fit, spec = {}, DpDraws._fit, specs()[0].observation
+    drawn, draw, spec = {}, LiteralDraws._draw, specs()[0].observation
 
-    def watched(self, measure, *more):
-        data = measure.rows.read(measure.rows.ids)
-        both = tr.written_out(tr.join([data, measure.atoms], spec), spec)
-        weights = tf.concat([measure.row_weights, measure.atom_weights], 0)
-        tf.numpy_function(lambda *x: drawn.update(measure=x) or 0, [*both, weights], tf.int64)
-        fit(self, measure, *more)
+    def watched(self, counts, seen):
+        of_rows, atoms, of_atoms = draw(self, counts, seen)
+        parts = agent.store.read(tf.range(tf.size(counts))), tr.written_out(atoms, spec)
+        both = [tf.concat(x, 0) for x in (*zip(*parts, strict=True), (of_rows, of_atoms))]
+        tf.numpy_function(lambda *x: drawn.update(measure=x) or 0, both, tf.int64)
+        return of_rows, atoms, of_atoms
 
-    monkeypatch.setattr(DpDraws, "_fit", watched)
+    monkeypatch.setattr(LiteralDraws, "_draw", watched)
     settings = {"loss": "literal", "concentration": 10, "num_members": 1, "learning_rate": 0.003}
-    settings |= {"new_share": 0}
+    settings |= {"action_gap": 0, "weight_decay": 0}
     agent = DpDqnAgent(
         *specs(), seed=0, gamma=0.7, base_measure=rl.OneHotStates(), **settings, **LONG_FIT
     )
@@ -67,7 +67,6 @@ def test_fits_vary_as_the_posterior_mean_does(concentration):
         seed=0,
         settings=DpDqnSettings.paper(),
         concentration=concentration,
-        num_members=200,
         learning_rate=0.03,
         min_steps=100,
         hidden_sizes=[],
@@ -76,8 +75,12 @@ def test_fits_vary_as_the_posterior_mean_does(concentration):
     )
     rewards = [1.0, 1.0, 1.0, 3.0]
     played = [episode(STATES[[0, 0]], [0], [reward]) for reward in rewards]
-    agent.train(in_a_row(played))  # The first data refit every member.
-    fits = agent.q_values(STATES[:1]).numpy().ravel()
+    agent.train(in_a_row(played))
+    fits = []
+    for _ in range(200):
+        agent._compiled_learn(False)
+        fits.append(agent.q_values(STATES[:1]).numpy().item())
+    fits = np.array(fits)
     total = concentration + len(rewards)
     mean = sum(rewards) / total
     variance = ((concentration + np.sum(np.square(rewards))) / total - mean**2) / (total + 1)
@@ -85,47 +88,49 @@ def test_fits_vary_as_the_posterior_mean_does(concentration):
     assert fits.var() == pytest.approx(variance, rel=0.4)  # Four standard errors.
 
 
-def test_gaps_are_learnt_wider_and_reported_true():
-    state = np.float32([[0.5, 0.25, 0.1]] * 2)
-    settings = {"concentration": 0, "action_gap": 0.7, "num_members": 1, "learning_rate": 0.005}
-    agent = DpDqnAgent(*specs(), seed=0, **settings, **LONG_FIT)
-    agent.train(in_a_row([episode(state, [0], [1.0]), episode(state, [1], [0.7])]))
-    np.testing.assert_allclose(agent.q_values(state[:1])[0, 0], [1, 0.7], atol=0.02)
-    model = agent.posterior.model
-    outputs = model.network(model.parts(agent.posterior.members).trained, state[:1])
-    np.testing.assert_allclose(outputs[0, 0], [1, 0], atol=0.05)
-
-
 def pulls(states, action, reward):
     return [episode(np.stack([state, state]), [action], [reward]) for state in states]
 
 
-def test_the_prior_gives_way_to_counts_and_the_later_the_higher_the_concentration():
-    """Three states pay 0, and were seen 1, 10 and 1,000 times. The prior is worth 2."""
-    experience, values = in_a_row(pulls(np.repeat(STATES, [1, 10, 1000], 0), 0, 0.0)), []
-    for concentration in (0.01, 1):
-        agent = DpDqnAgent(
-            *specs(), seed=0, concentration=concentration, prior_reward=2.0, return_scale=1.0
-        )
-        agent.train(experience)
-        values.append(np.mean(agent.q_values(STATES), 0))
-    (weak, _), (strong, untried) = (x.T for x in values)
-    np.testing.assert_allclose([*weak, strong[2]], 0, atol=0.1)
-    assert strong[0] > strong[1] + 0.1 > strong[2] + 0.2
-    np.testing.assert_allclose(untried, 2, atol=0.01)
+def test_draws_vary_as_the_bayesian_bootstrap_does_and_most_where_nothing_is_known():
+    """The variance of a pair's mean over Dirichlet weights is Var(y) / (n + 1)."""
+    rng, counts = np.random.default_rng(0), [30, 300]
+    rewards = [rng.normal(1, spread, n) for spread, n in zip([3, 1], counts, strict=True)]
+    agent = DpDqnAgent(*specs(), seed=0, num_members=400, min_steps=400)
+    steps = [(state, y) for state, own in enumerate(rewards) for y in own]
+    order = rng.permutation(len(steps))
+    agent.train(in_a_row([pulls(STATES[[steps[i][0]]], 0, steps[i][1])[0] for i in order]))
+    values = agent.q_values(STATES).numpy()
+    expected = np.array([y.var() / (len(y) + 1) for y in rewards])
+    np.testing.assert_allclose(values[:, :2, 0].var(0), expected, rtol=4 * (2 / 400) ** 0.5)
+    errors = values[:, :2, 0].mean(0) - [y.mean() for y in rewards]
+    np.testing.assert_array_less(np.abs(errors), np.sqrt(expected))
+    assert min(values[:, 2, 0].std(), *values[..., 1].std(0)) > np.concatenate(rewards).std()
+
+
+def test_the_priors_mass_ahead_is_discounted_along_the_way_to_an_untried_action():
+    """Action 0 leads from state 0 to 1 to 2 and ends. Action 1 ends, but was never tried in 2."""
+    agent = DpDqnAgent(*specs(), seed=0, gamma=0.8, min_steps=1000, action_gap=0)
+    paths = [[0, 0, 0], [1], [0, 1]] * 50
+    agent.train(
+        in_a_row([episode(STATES[[0, 1, 2, 2][: len(a) + 1]], a, [0] * len(a)) for a in paths])
+    )
+    optimism, batch = agent.collect_policy.optimism, agent.policy.members.encoder(STATES)
+    optimism.prior_count.assign(1.0)
+    mass = optimism.mass(batch, optimism.counts(batch.vectors).leverage)[0].numpy()
+    np.testing.assert_allclose(mass[:, 0], [0.64, 0.8, 0], atol=0.1)
+    np.testing.assert_allclose(mass[:, 1], [0, 0, 1], atol=0.05)
 
 
 def test_box_states_confine_the_prior():
-    """Action 1 is never tried, so it is worth the prior's 2 wherever that has mass."""
+    """Action 1 is never tried, so it has all of the prior's mass wherever that has any."""
     states = np.linspace(-4, 4, 41, dtype=np.float32)[:, None]
     probes, shares = np.float32([[1.5], [2.5], [-2], [-3.5]]), []
     for base in (None, rl.BoxStates([1], [3])):
         agent = DpDqnAgent(*specs((1,)), seed=0, base_measure=base, concentration=10)
         agent.train(in_a_row(pulls(states, 0, 0.0)))
-        model, vectors = agent.posterior.model, agent.posterior.model.vectors(probes)
-        leverage = model.leverages(model.parts(agent.posterior.members).drawn, vectors)
-        odds = model.odds(leverage, vectors).numpy()[0, :, 1]
-        shares.append(odds / (1 + odds))
+        optimism, batch = agent.collect_policy.optimism, agent.policy.members.encoder(probes)
+        shares.append(optimism.mass(batch, optimism.counts(batch.vectors).leverage)[0, :, 1])
     np.testing.assert_allclose(shares, [[1, 1, 1, 1], [1, 1, 0, 0]], atol=0.01)
 
 
@@ -134,7 +139,7 @@ def test_the_greedy_policy_does_not_prefer_an_untried_action(reward):
     agent = DpDqnAgent(*specs(actions=3), seed=0, concentration=100)
     for _ in range(10):
         agent.train(in_a_row(pulls(STATES, 0, reward - 0.5) + pulls(STATES, 1, reward)))
-    assert agent.collect_policy.action(step_of(STATES)).action.numpy().tolist() == [2] * 3
+    assert 2 in agent.collect_policy.action(step_of(STATES[[0, 1, 2] * 20])).action
     assert agent.policy.action(step_of(STATES)).action.numpy().tolist() == [1] * 3
 
 

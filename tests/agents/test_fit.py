@@ -64,7 +64,7 @@ def test_a_bad_log_is_named_and_changes_nothing(untouched, change, message):
 
 
 def test_the_order_of_the_rows_does_not_matter(untouched):
-    spec, actions = untouched.time_step_spec.observation, untouched.posterior.model.actions
+    spec, actions = untouched.time_step_spec.observation, untouched.policy.actions
     backwards = tf.nest.map_structure(lambda x: x[::-1], chain())
     forms = [_logs.checked(log, spec, actions) for log in (chain(), backwards)]
     tf.nest.map_structure(np.testing.assert_array_equal, *forms)

@@ -35,7 +35,7 @@ def test_episodes_cut_without_a_boundary_frame(n_step_update):
         [n, t] for n in range(10) for t in range(4)
     ]
     gaps = stored.next_observation - stored.observation
-    np.testing.assert_array_equal(gaps, np.c_[np.zeros(40), stored.reward])
+    np.testing.assert_array_equal(gaps, [[0, 1]] * 40)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,36 @@ def test_any_observation_keys_export(tmp_path):
     np.testing.assert_allclose(served, np.mean(agent.q_values(observation), 0), atol=1e-5)
 
 
+def last_bias(agent):
+    return agent.policy.members.greedy.head[-1].numpy()
+
+
+@pytest.mark.parametrize("own", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_strategy_with_one_replica(own):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
+    with strategy.scope():
+        agent = DpDqnAgent(*specs(), seed=0, optimizer=tf.keras.optimizers.Adam() if own else None)
+    train = tf.function(lambda x: strategy.run(agent.train, (x,)), autograph=False)
+    for action in [0, 1] * 10:
+        train(episode(STATES[[0, 0]], [action], [action]))
+    np.testing.assert_allclose(np.mean(agent.q_values(STATES[:1]), 0), [[0, 1]], atol=0.1)
+    assert agent.collect_policy.action(step_of(STATES)).action.shape == [3]
+
+
+def test_a_network_that_looks_its_inputs_up_exports(tmp_path):
+    layers = tf.keras.layers
+    network = tf.keras.Sequential(
+        [layers.IntegerLookup(vocabulary=[7, 40]), layers.Embedding(3, 4), layers.Dense(2)]
+    )
+    agent = DpDqnAgent(*specs(tf.TensorSpec([], tf.int64)), q_network=network, seed=0)
+    codes = np.int64([7, 40])
+    for code, action in [(7, 0), (7, 1), (40, 0), (40, 1)] * 10:
+        agent.train(episode(np.int64([code] * 2), [action], [action == (code == 7)]))
+    export.save_policy(agent.policy, tmp_path)
+    served = tf.saved_model.load(str(tmp_path)).signatures["action"](observation=codes)
+    np.testing.assert_array_equal(served["action"], [1, 0])
+
+
 @KINDS
 def test_tf_agents_tools_update_a_policy(kind, tmp_path):
     counter, rng = tf.Variable(0, dtype=tf.int64), np.random.default_rng(0)
@@ -111,13 +141,13 @@ def test_tf_agents_tools_update_a_policy(kind, tmp_path):
             str(tmp_path / name), load_specs_from_pbtxt=True, batch_time_steps=False
         )
         saved.update_from_checkpoint(str(max((tmp_path / "checkpoints").iterdir())))
-        assert any(np.array_equal(v, agent.policy.members) for v in saved.variables())
+        assert any(np.array_equal(v, last_bias(agent)) for v in saved.variables())
         assert saved.action(step_of(STATES)).action.shape == (3,)
     np.testing.assert_array_equal(saved.action(step_of(STATES)).action, best)
 
-    before = other.collect_policy.members.numpy()
+    before = last_bias(other)
     other.collect_policy.update(agent.collect_policy, tau=0.25)
-    mixed = 0.75 * before + 0.25 * agent.collect_policy.members
-    np.testing.assert_allclose(other.collect_policy.members, mixed, atol=1e-5)
+    mixed = 0.75 * before + 0.25 * last_bias(agent)
+    np.testing.assert_allclose(last_bias(other), mixed, atol=1e-5)
     other.collect_policy.update(agent.collect_policy)
     np.testing.assert_array_equal(other.q_values(STATES), agent.q_values(STATES))

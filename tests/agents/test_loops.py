@@ -93,12 +93,11 @@ def test_the_dqn_tutorials_loop_solves_deep_sea(kind):
     assert agent.store.size == 0
     # It was the given network that learnt it.
     assert greedy_return(agent, real_deep_sea(10)) > 0.9
-    model, members = agent.posterior.model, agent.posterior.members
-    parts = model.parts(members)
-    assert parts.trained.shape[1] == 101 * 100 + 101 * 50 + 51 * 2
-    start = environment.reset().observation
+    greedy, start = agent.policy.members.greedy, environment.reset().observation
+    assert greedy.function.network.num_parameters == 101 * 100 + 101 * 50 + 51 * 2
     learnt = agent.q_values(start)
-    members.assign(parts._replace(trained=0 * parts.trained).flat())
+    for tensor in greedy.head:
+        tensor.assign(0 * tensor)
     assert np.max(np.abs(agent.q_values(start) - learnt)) > 0.05
 
 
@@ -200,7 +199,9 @@ def test_learns_frozen_lake_with_the_defaults(kind):
 @pytest.mark.parametrize("view", ["half", "dense"])
 def test_the_defaults_solve_a_sea_whose_cells_are_not_one_hot(view):
     """Random play finds the goal once in 1,024 episodes."""
-    environment = environments.load(f"gym:tasks:Sea-v0,size=10,view={view}", seed=0)
+    environment = environments.load(
+        f"gym:benchmarks.suite.tasks:Sea-v0,size=10,view={view}", seed=0
+    )
     assert solved_episode(episode_loop(build(DpDqnAgent, environment), environment), 250)
 
 
@@ -208,7 +209,7 @@ def test_the_defaults_solve_a_sea_whose_cells_are_not_one_hot(view):
 @pytest.mark.parametrize("outlier", ["bad_reward_at", "bad_observation_at"])
 def test_the_agent_recovers_from_one_wild_value(outlier):
     """The best return is about 18.6, and that of random play 4."""
-    environment = environments.load(f"gym:tasks:Reach-v0,{outlier}=500", seed=0)
+    environment = environments.load(f"gym:benchmarks.suite.tasks:Reach-v0,{outlier}=500", seed=0)
     play = episode_loop(build(DpDqnAgent, environment), environment)
     returns = [np.sum(play()) for _ in range(150)]
     assert np.mean(returns[-30:]) > 16

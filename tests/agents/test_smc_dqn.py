@@ -54,14 +54,13 @@ def test_the_parameters_of_the_users_network_are_the_values():
     agent, states = SmcDqnAgent(step, action, network, seed=0), np.eye(16, dtype=np.float32)
     for _ in range(30):
         agent.train(episode(states[:5], [0] * 4, [0, 0, 0, 1]))
-    model = agent.posterior.model
-    member = model.parts(agent.posterior.members[:1])
-    for variable, tensor in zip(
-        network.variables, model.network.unflatten(member.trained), strict=True
-    ):
+    particles = agent.posterior.particles
+    tensors = particles.function.network.unflatten(particles.head)
+    for variable, tensor in zip(network.variables, tensors, strict=True):
         variable.assign(tensor[0])
-    expected = member.offset[0] + member.unit[0] * network(states[:4])[0][:, 0]
-    np.testing.assert_allclose(agent.q_values(states[:4])[0, :, 0], expected, atol=1e-3)
+    expected = particles.units[0] + particles.units[1] * network(states[:4])[0][:, 0]
+    found = particles(agent.policy.members.encoder(states[:4]))[0, :, 0]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
     np.testing.assert_allclose(expected, 1, atol=0.15)
 
 
@@ -91,7 +90,7 @@ def test_the_preset_follows_algorithm_3():
     # Nothing has moved, so the weights have gathered Eq. 7 of all the data over the steps.
     np.testing.assert_allclose(agent.q_values(states), values, atol=1e-5)
     np.testing.assert_allclose(agent.member_weights, tf.nn.softmax(log_likelihood), rtol=1e-3)
-    assert not agent.collect_policy.log_weights.numpy().any()
+    assert not agent.collect_policy.members.acting_log_weights.numpy().any()
 
 
 @slow
@@ -104,7 +103,7 @@ def test_the_ablations_get_as_many_kernel_steps_and_target_changes():
         )
         for _ in range(5):
             agent.train(random_episode(rng))
-        counts.add((int(kernel.steps), int(agent.posterior.descent.steps)))
+        counts.add((int(kernel.steps), int(agent.posterior.learner.values.steps)))
     assert len(counts) == 1 and min(counts.pop()) > 0
 
 

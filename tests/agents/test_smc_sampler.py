@@ -9,7 +9,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tests.support import episode, in_a_row, specs
-from tfp_dprl.agents import SmcDqnAgent, SmcDqnSettings, _evidence
+from tfp_dprl.agents import SmcDqnAgent, SmcDqnSettings
+from tfp_dprl.agents._particles import _evidence
 from tfp_dprl.rl import Transition
 
 slow = pytest.mark.slow
@@ -34,7 +35,8 @@ def hmc(target_log_prob_fn, stage):
 
 def closed_form(agent, x, rewards, later):
     """Given the agent's present targets. Prior variances are 2 / fan-in, and 1 / inputs."""
-    y = rewards + GAMMA * agent.posterior.model(agent.posterior.targets, later).numpy()[0, :, 0]
+    posterior = agent.posterior
+    y = rewards + GAMMA * posterior.targets(posterior.learner.encoder(later)).numpy()[0, :, 0]
     design, probes = (np.c_[a, np.ones(len(a))] for a in (x, PROBES))
     covariance = np.linalg.inv(np.diag([1, 1, 2]) + design.T @ design / NOISE**2)
     return probes @ covariance @ design.T @ y / NOISE**2, np.diag(probes @ covariance @ probes.T)
@@ -67,11 +69,11 @@ def test_the_posterior_after_new_data_and_after_new_targets(changes):
     agent = SmcDqnAgent(
         *specs((2,), actions=1), seed=0, hidden_sizes=[], gamma=GAMMA, settings=LINEAR, **changes
     )
-    first_targets, half = agent.posterior.targets.numpy(), ROWS // 2
+    first_targets, half = agent.posterior.targets.head.numpy(), ROWS // 2
     for end in (half, ROWS):
         steps = [(np.stack([x[i], later[i]]), [0], [rewards[i]]) for i in range(end - half, end)]
         agent.train(in_a_row([episode(*step, last_discount=1.0) for step in steps]))
-        has_changed = not np.array_equal(agent.posterior.targets, first_targets)
+        has_changed = not np.array_equal(agent.posterior.targets.head, first_targets)
         assert has_changed == (end == ROWS or "guided" in changes)
 
         mean, variance = closed_form(agent, x[:end], rewards[:end], later[:end])
@@ -81,7 +83,7 @@ def test_the_posterior_after_new_data_and_after_new_targets(changes):
         np.testing.assert_array_less(np.abs(found - mean), 4 * np.sqrt(variance / 300))
         np.testing.assert_allclose(weights @ (values - found) ** 2, variance, 4 * np.sqrt(2 / 300))
     # The test can tell the two posteriors apart.
-    agent.posterior.targets.assign(first_targets)
+    agent.posterior.targets.head.assign(first_targets)
     assert np.max(np.abs(closed_form(agent, x, rewards, later)[0] - mean) / np.sqrt(variance)) > 0.5
 
 
@@ -90,13 +92,12 @@ def test_a_sample_of_a_large_store_has_the_sums_of_the_whole():
     states = np.float32(rng.geometric(0.05, size=[600, 1]))
     zeros = tf.zeros([600])
     batch = (states, tf.cast(zeros, tf.int32), zeros, zeros, states)
-    rows = agent.store.add(Transition(*map(tf.constant, batch)))
-    agent.data.pending.assign(rows[500:])
-    data = agent.data.view(False)
+    agent.store.add(Transition(*map(tf.constant, batch)))
+    data = agent.data.take_view(False)._replace(new=100)
 
     @tf.function(autograph=False)
     def sums(limit, seed):
-        batch, before, after = _evidence.gather(data, limit, seed)
+        batch, before, after = _evidence(data, limit, seed)
         return tf.linalg.matvec([before, after], batch.observation[:, 0])
 
     expected = [states[:500].sum(), states.sum()]

@@ -56,8 +56,7 @@ def test_it_learns_from_a_picture_and_a_vector_and_exports(kind, is_own, is_samp
     rng, torso = np.random.default_rng(0), own_torso() if is_own else None
     options = {"replay_size": lambda: 4000} if is_sampled else {"steps_per_transition": 1.0}
     agent = kind(*specs(SPEC), seed=0, torso=torso, batch_size=32, **options)
-    model = agent.posterior.model
-    trained = torso.trainable_variables if is_own else model.shared
+    trained = torso.trainable_variables if is_own else agent.policy.members.encoder.torso.tensors
     before, episodes = [v.numpy() for v in trained], trials(rng, 800)
     if is_sampled:
         rows = tf.nest.map_structure(lambda *x: np.concatenate(x), *episodes)
@@ -88,7 +87,7 @@ def test_it_learns_from_a_picture_and_a_vector_and_exports(kind, is_own, is_samp
 
 
 @pytest.mark.parametrize("kind", [DpDqnAgent, SmcDqnAgent, BootDqnAgent])
-def test_a_batch_goes_through_the_torso_once_whatever_the_members(kind):
+def test_a_batch_goes_through_a_torso_once_whatever_the_members(kind):
     seen = []
 
     def note(x):
@@ -99,27 +98,26 @@ def test_a_batch_goes_through_the_torso_once_whatever_the_members(kind):
     agent = kind(*specs(SPEC["picture"]), seed=0, torso=torso, num_members=7)
     seen.clear()
     assert agent.q_values(np.ones([3, 6, 6, 2], np.uint8)).shape == [7, 3, 2]
-    assert seen == [3]
+    assert seen == [3] * (1 + (kind is SmcDqnAgent))  # Its guide has a copy of the torso.
 
 
 def test_what_is_counted_as_known_does_not_move_with_the_torso():
     agent, rng = DpDqnAgent(*specs(SPEC), seed=0), np.random.default_rng(0)
-    model, observations = agent.posterior.model, task(rng, 20)[0]
+    learner, observations = agent.posterior.learner, task(rng, 20)[0]
+    encoder, tally = learner.encoder, learner.exploration.tally
     observations = tf.nest.map_structure(tf.constant, observations)
-    model.rescale(observations, observations)
-    model.input_scale.measure(observations)
-    agent.posterior.share.restart(model.vectors(observations))
-    model.leverage.add(
-        model.vectors(observations)[:10], tf.zeros([10, 1], tf.int32), tf.fill([10], 9.0)
-    )
+    encoder.rescale(observations, observations)
+    tally.add(encoder(observations).vectors[:10], tf.zeros([10, 1], tf.int32), tf.fill([10], 9.0))
+    tally.publish(tf.constant([0, 0]))
 
     def state():
-        batch = model.embed(observations)
-        return batch.inputs, model.leverages(model.draw((0, 0), 1.0), batch.vectors)[0, :, 0]
+        batch = encoder(observations)
+        features = encoder.torso(batch.raw, encoder.torso.tensors)
+        return features, tally.counts(batch.vectors).leverage[:, 0]
 
     features, leverages = state()
     assert np.max(leverages[:10]) < 0.4 and np.median(leverages[10:]) > 10
-    for variable in model.shared:
+    for variable in encoder.torso.tensors:
         variable.assign(-variable)
     assert not np.allclose(state()[0], features)
     np.testing.assert_array_equal(state()[1], leverages)
@@ -128,8 +126,9 @@ def test_what_is_counted_as_known_does_not_move_with_the_torso():
 def test_a_convolutional_q_network_takes_bytes():
     network = QNetwork(*(spec := (SPEC["picture"], specs()[1])), conv_layer_params=[(2, 3, 1)])
     agent = DpDqnAgent(*specs(spec[0]), q_network=network, seed=0)
+    agent.posterior.learner.values.units.assign([0.0, 1.0, 0.0])
     values = agent.q_values(task(np.random.default_rng(0), 4)[0]["picture"])
-    assert agent.posterior.model.torso is None and np.std(values, 1).max() > 0
+    assert agent.policy.members.encoder.torso is None and np.std(values, 1).max() > 0
 
 
 def test_a_frozen_torso_stays_as_it_is():
@@ -138,7 +137,7 @@ def test_a_frozen_torso_stays_as_it_is():
         DpDqnAgent(*specs(), torso=torso)
     torso.trainable = False
     agent = SmcDqnAgent(*specs(), torso=torso, guided=False)
-    assert agent.q_values(np.eye(3)).shape == [10, 3, 2] and not agent.posterior.model.shared
+    assert agent.q_values(np.eye(3)).shape == [10, 3, 2] and not agent.posterior.particles.torso
 
 
 @pytest.mark.parametrize(

@@ -142,9 +142,7 @@ class Particles(Posterior):
         """What the posterior is conditioned on at this moment."""
         learner, function = self.learner, self.particles.function
         here, ahead = learner.encoder(batch.observation), learner.encoder(batch.next_observation)
-        reward = batch.reward
-        if self._settings.normalize:
-            reward = learner.returns.limited(reward, 1.0)
+        reward = learner.limited(batch.reward, 1.0)
         later = function.actions.highest(self.targets(ahead), ahead.allowed)
         offset, unit, gap = tf.unstack(self.particles.units)
         returns = reward + learner.returns.gamma * batch.discount * later

@@ -79,7 +79,7 @@ class Settings:
     batch_size: int = 128
     new_share: float = 0.125
     steps_per_transition: float | None = None
-    min_steps: int = 8
+    min_steps: int = 32
     max_steps: int = 1024
     target_period: int = 8
     target_rate: float = 0.5

@@ -124,7 +124,7 @@ class DpDraws(Posterior):
         rows = tf.range(tf.size(counts))
         draw = BayesianBootstrap(rows).sample_factored(settings.num_members, seed=learner.seeds())
         weights = tf.exp(draw.data_log_weights) * tf.cast(tf.size(rows), tf.float32)
-        batch = batch._replace(reward=learner.returns.limited(batch.reward, leverage))
+        batch = batch._replace(reward=learner.limited(batch.reward, leverage))
         errors = learner.errors(learner.values.target, batch)[0][0]
         noise = tf.transpose((weights - 1) * tf.sqrt(counts) * errors)
         features = self.exploration.counts.features(encoder(batch.observation).vectors)
@@ -139,7 +139,7 @@ class DpDraws(Posterior):
         """Works out the members' deviations under the present counts."""
         typical = self.exploration.typical
         self.members.shifts.assign(deviations.solved(root, self.pulls))
-        self.members.gain.assign(1 - typical)
+        self.members.gain.assign(1 - constants.DAMPING * typical)
         odds = self._settings.concentration * typical
         self.diagnostics["prior_mass"].assign(odds / (1 + odds))
 

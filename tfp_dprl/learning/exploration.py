@@ -106,12 +106,11 @@ class Exploration(tf.Module):
         """Follows the scale of the returns, and the counts of the rarest rows."""
         if (optimism := self.optimism) is None:
             return
-        fading = self.rarest**constants.PRICE_POWER
-        optimism.price.assign(self._prior_reward * return_scale * fading)
-        rare_count = tf.math.divide_no_nan(constants.RARE_COUNT, self.rarest)
+        optimism.price.assign(self._prior_reward * return_scale)
+        rare_count = tf.math.divide_no_nan(depth * constants.RARE_COUNT, self.rarest)
         optimism.prior_count.assign(tf.maximum(optimism.concentration, rare_count))
         optimism.depth.assign(depth)
-        self.ahead.set_gap(gap)
+        self.ahead.set_gap(gap * constants.AHEAD_GAP)
 
     def _own(self, batch: tr.Transition) -> tf.Tensor:
         """Each transition's leverage, which for one that has been counted is at most 1."""

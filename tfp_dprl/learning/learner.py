@@ -82,6 +82,12 @@ class Learner(tf.Module):
             return self.returns.value()
         return tf.constant(self._given_scale or 1.0, tf.float32)
 
+    def limited(self, reward: tf.Tensor, leverage: Any) -> tf.Tensor:
+        """The rewards as they are learnt from; see `ReturnScale.limited`."""
+        if not self._settings.normalize:
+            return reward
+        return self.returns.limited(reward, leverage, self.values.units[1])
+
     def rescale(self, data: View) -> tf.Tensor:
         """Rescales the inputs if the data have doubled, and says whether they had."""
         is_due = self._has_doubled(data.seen, data.store.num_transitions)
@@ -223,10 +229,10 @@ class Learner(tf.Module):
         if gap is None:  # In a bandit a gap would only enlarge the noise.
             is_factored = self.encoder.actions.parts > 1
             gap = constants.FACTORED_ACTION_GAP if is_factored else constants.ACTION_GAP
-            gap *= returns.depth
+            gap = gap * returns.depth
         fitted.set_gap(gap)
         if self._settings.normalize:
-            batch = batch._replace(reward=returns.limited(batch.reward, leverage))
+            batch = batch._replace(reward=self.limited(batch.reward, leverage))
             returns.follow(batch.reward, batch.weight, fitted.rate(steps))
             fitted.start_at(returns.horizon * returns.moments[0])
         if self.exploration:

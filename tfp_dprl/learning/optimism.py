@@ -75,7 +75,7 @@ def fit_mass_ahead(
     handicap = fitted.function.actions.at(by_time(advantages, batch)[:, :-1], batch.action)
     scores = optimism.mass(encoded, leverage) + advantages
     target = fitted.targets(
-        scores, encoded.allowed, batch._replace(reward=0 * batch.reward), gamma, handicap
+        scores, encoded.allowed, batch._replace(reward=0 * batch.reward), gamma * constants.AHEAD_GAMMA, handicap
     )
     # Rows are sampled for being rare, and here those are the ones that matter: nothing undoes it.
     fitted.fit(encoded, batch.action, target, tf.sign(batch.weight), steps)

@@ -74,15 +74,15 @@ class ReturnScale(tf.Module):
         low = -self.lowest.add(-reward, counts, keep, total)
         self.believed.assign([low, self.highest.add(reward, counts, keep, total)])
 
-    def limited(self, reward: tf.Tensor, leverage: tf.Tensor | float) -> tf.Tensor:
+    def limited(self, reward: tf.Tensor, leverage: Any, spread: Any = 0.0) -> tf.Tensor:
         """Cuts rewards that are far beyond all that are believed.
 
-        Where little else is known, such a reward keeps enough to draw the agent back until it is
-        believed. Where much is, it is more likely a wild value. Among equal rewards, nothing tells
+        Where little else is known, such a reward keeps enough, beside the values' `spread`, to draw
+        the agent back until it is believed. Where much is, it is more likely a wild value. Among equal rewards, nothing tells
         how far is far.
         """
         low, high = tf.unstack(self.believed)
-        slack = (high - low) * (1 + constants.REWARD_LIMIT * self.horizon * leverage)
+        slack = high - low + constants.REWARD_LIMIT * leverage * (self.horizon * (high - low) + spread)
         cut = tf.maximum(tf.minimum(reward, high + slack), low - slack)
         return tf.where(high > low, cut, reward)
 

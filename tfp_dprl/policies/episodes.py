@@ -7,12 +7,15 @@ import tensorflow as tf
 
 from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
+from tfp_dprl.learning.optimism import Optimism
+from tfp_dprl.policies import trail
 from tfp_dprl.replay.frames import FIRST, LAST, MID
 from tfp_dprl.replay.resizable import Resizable
+from tfp_dprl.replay.transitions import select
 
 
 class State(NamedTuple):
-    """Of each environment's episode, as int32.
+    """Of each environment's episode.
 
     Attributes:
       age: Its steps so far.
@@ -20,15 +23,14 @@ class State(NamedTuple):
       has_found: Whether it has taken an action that had never been tried there.
       began_last: Whether it began at a LAST step. In a bandit that is an episode; elsewhere a FIRST
         follows, and the action is ignored.
+      trail: Its last steps; see `trail.repeated_share`.
     """
 
     age: tf.Tensor
     draw: tf.Tensor
     has_found: tf.Tensor
     began_last: tf.Tensor
-
-    def finding(self, is_new: tf.Tensor) -> "State":
-        return self._replace(has_found=tf.maximum(self.has_found, tf.cast(is_new, tf.int32)))
+    trail: tf.Tensor
 
 
 class Episodes(tf.Module):
@@ -42,9 +44,14 @@ class Episodes(tf.Module):
       finished: How many episodes there have been.
     """
 
-    def __init__(self, redraw_period: int, seed: _seeds.Seed | None) -> None:
+    def __init__(self, redraw_period: int, optimism: Optimism | None, seed: _seeds.Seed | None) -> None:
         super().__init__()
-        self.seeds, self.states = _seeds.Stream(seed), Resizable(tf.int32, [len(State._fields)])
+        self.seeds, self.states = _seeds.Stream(seed), Resizable(tf.int32, [4])
+        self._trail_shape: tuple[int, ...] = (0,)
+        if optimism is not None:
+            parts, probes = optimism.ahead.function.actions.parts, optimism.counts.probes.shape[2]
+            self._trail_shape = parts, trail.LENGTH, probes
+        self.trails = Resizable(tf.float32, self._trail_shape)
         self.calls, self.period = (
             tf.Variable(value, dtype=tf.int64, trainable=False) for value in (0, redraw_period)
         )
@@ -63,7 +70,7 @@ class Episodes(tf.Module):
         corner, so the second part falls only slowly.
         """
         plain, optimistic = tf.unstack(self.yields)
-        regardless = 0.5 * tf.math.rsqrt(1 + self.finished / (constants.PATIENCE * concentration))
+        regardless = constants.FIRST_SHARE * tf.math.rsqrt(1 + self.finished / (constants.PATIENCE * concentration))
         return tf.minimum(
             tf.maximum(optimistic - constants.PLAIN_YIELD * plain, regardless),
             constants.MOST_OPTIMISTIC,
@@ -74,18 +81,20 @@ class Episodes(tf.Module):
     ) -> State:
         """The state at this step, to `keep`. Draws from `members` on are optimistic."""
         count = tf.size(step_type)
-        table = tf.cond(
+        table, trails = tf.cond(
             self.num_environments == count,
-            self.states.read,
-            lambda: tf.zeros([count, len(State._fields)], tf.int32),
+            lambda: (self.states.read(), self.trails.read()),
+            lambda: (tf.zeros([count, 4], tf.int32), tf.zeros([count, *self._trail_shape])),
         )
-        state, is_last = State(*tf.unstack(table, axis=1)), tf.cast(step_type == LAST, tf.int32)
-        longest = tf.cast(tf.reduce_max(state.age * is_last), tf.int64)
+        numbers, flags = tf.split(table, 2, 1)
+        state = State(*tf.unstack(numbers, axis=1), *tf.unstack(flags > 0, axis=1), trails)
+        is_last = step_type == LAST
+        longest = tf.cast(tf.reduce_max(tf.where(is_last, state.age, 0)), tf.int64)
         period = self.period.assign(tf.maximum(self.period, 2 * longest))
         age = state.age * tf.cast(step_type == MID, tf.int32)
         redraws = tf.cast(age, tf.int64) % period == 0
 
-        was_ignored = (state.began_last > 0) & (step_type == FIRST)
+        was_ignored = state.began_last & (step_type == FIRST)
         ended = tf.cast(redraws & (state.age > 0) & ~was_ignored, tf.float32)
         kinds = tf.one_hot(tf.cast(state.draw >= members, tf.int32), 2) * ended[:, None]
         counts = tf.reduce_sum(kinds, 0)
@@ -97,9 +106,11 @@ class Episodes(tf.Module):
         return State(
             age + 1,
             tf.where(redraws, draw(count), state.draw),
-            tf.where(redraws, 0, state.has_found),
+            state.has_found & ~redraws,
             tf.where(redraws, is_last, state.began_last),
+            select(redraws, tf.zeros_like(trails), trails),
         )
 
     def keep(self, state: State) -> None:
-        self.states.assign(tf.stack(state, 1))
+        self.states.assign(tf.stack([tf.cast(x, tf.int32) for x in state[:4]], 1))
+        self.trails.assign(state.trail)

@@ -9,6 +9,7 @@ from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
+from tfp_dprl.policies import trail
 from tfp_dprl.policies.base import EnsemblePolicy
 
 tfd = tfp.distributions
@@ -33,11 +34,22 @@ class ThompsonPolicy(EnsemblePolicy):
         seed = _seeds.fold_in(self.episodes.seeds(), self.members.updates % 2**31)
         draw_seed, tie_seed = _seeds.split(seed)
         state = self.episodes.advance(step_type, count, lambda n: self._draw(n, draw_seed))
-        action = actions.best(self._of_draws(observation, state.draw), observation, tie_seed)
-        if self.optimism is not None:
+        scores = self._of_draws(observation, state.draw)
+        if self.optimism is None:
+            action = actions.best(scores, observation, tie_seed)
+        else:
             reading = self.optimism.counts(self.members.encoder(observation).vectors)
-            taken = tf.gather(reading.leverage, actions.places(action), batch_dims=1)
-            state = state.finding(tf.reduce_max(taken, 1) > constants.NEW_LEVERAGE)
+            # A value that keeps leading back to a pair of which little else is known is a guess.
+            doubt = trail.repeated_share(state.trail, reading) ** constants.REPEAT_POWER
+            spread = tf.math.divide_no_nan(self.members.network.units[1], self.optimism.price)
+            scores -= doubt * tf.where(state.draw < count, constants.PLAIN_DOUBT * spread, 1.0)[:, None]
+            action = actions.best(scores, observation, tie_seed)
+            places = actions.places(action)
+            taken = tf.reduce_max(tf.gather(reading.leverage, places, batch_dims=1), 1)
+            state = state._replace(
+                has_found=state.has_found | (taken > constants.NEW_LEVERAGE),
+                trail=trail.extended(state.trail, reading, places),
+            )
             action = actions.shifted(action, reading.errors[..., 0])
         self.episodes.keep(state)
         return action
@@ -49,7 +61,8 @@ class ThompsonPolicy(EnsemblePolicy):
         if optimism is None:
             return values
         mass = optimism.mass(batch, optimism.counts(batch.vectors).leverage)
-        return tf.concat([values, optimism.advantages(values, batch) + mass], 0)
+        advantages = optimism.advantages(values, batch)
+        return tf.concat([advantages, advantages + mass], 0)
 
     def _of_draws(self, observation: Any, draw: tf.Tensor) -> tf.Tensor:
         """The scores of each observation under its own draw."""
@@ -60,7 +73,7 @@ class ThompsonPolicy(EnsemblePolicy):
         weights = tf.nn.softmax(self.members.acting_log_weights)
         if self.optimism is None:
             return weights
-        share = self.optimism.depth * self.episodes.optimistic_share(self.optimism.concentration)
+        share = self.optimism.depth**constants.DEPTH_POWER * self.episodes.optimistic_share(self.optimism.concentration)
         return tf.concat([(1 - share) * weights, share * weights], 0)
 
     def _draw(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

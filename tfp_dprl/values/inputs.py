@@ -98,12 +98,18 @@ class InputScale(tf.Module):
         away = tf.abs(tf.clip_by_value(entries, low[:, None], high[:, None]) - centre[:, None])
         away /= span[:, None]
         usual = tf.math.divide_no_nan(tf.reduce_sum(away * away, 1), tf.reduce_sum(away, 1))
-        # White noise has no fine detail to bring out. Its steps have twice its variance.
+        # White noise never repeats, and its steps have twice its variance. It has no fine detail to
+        # bring out, and beside other entries it should not make a state look new.
+        ordered = tf.sort(entries)
+        distinct = tf.reduce_sum(tf.sign(ordered[:, 1:] - ordered[:, :-1]), 1)
         whiteness = tf.minimum(tf.math.divide_no_nan(steps, bulk) ** 2 / 2, 1.0)
-        share = tf.where(high - low > least, usual, 1.0) ** (constants.FINE_SCALE * (1 - whiteness))
+        whiteness *= distinct / tf.cast(last + 1, tf.float32)
+        share = tf.where(high - low > least, usual, 1.0) ** (constants.FINE_SCALE * (1 - constants.WHITE_NET * whiteness))
+        weight = tf.where(high - low > least, constants.NOISE_WEIGHT**whiteness, 0.0)
+        weight = tf.where(weight > 0, weight / tf.reduce_max(weight), 1.0)
         self.centre.assign(centre)
         self.scale.assign(share * span)
-        self.to_ranges.assign(share)
+        self.to_ranges.assign(share * weight)
         self.limit.assign(constants.INPUT_CLIP / share)
 
     def _as_one_hot(self, observation: Any) -> OneHot | None:

@@ -2,7 +2,7 @@ import numpy as np
 import scipy.stats
 import tensorflow as tf
 
-from tfp_dprl.rl import likelihoods
+from tfp_dprl.learning import likelihoods
 
 
 def test_the_mixture_is_per_transition():

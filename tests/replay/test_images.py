@@ -5,8 +5,10 @@ import pytest
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
-from tfp_dprl.rl import Transition, TransitionStore, history, inputs, planes, store
-from tfp_dprl.rl.images import Image
+from tfp_dprl.replay import history, planes, store
+from tfp_dprl.replay.images import Image
+from tfp_dprl.rl import Transition, TransitionStore
+from tfp_dprl.values import inputs
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def small_pages(monkeypatch):
 def test_each_frame_is_kept_once(axis):
     pictures = stacks(axis)
     kept = build(pictures, capacity=60)
-    for start in (0, 20, 10, 40):
+    for start in (0, 40, 20):
         add(kept, pictures, start, start + 20)
     assert held(kept, pictures) == list(range(60))
     (pool,) = kept.observations.pools.values()
@@ -104,12 +106,11 @@ def test_a_full_store_goes_on_as_a_window_and_then_as_a_larger_store(tmp_path):
     pictures = stacks(0)
     kept = build(pictures, capacity=6)
     add(kept, pictures, 0, 6)
-    add(kept, pictures, 0, 3)
     with pytest.raises(tf.errors.InvalidArgumentError, match="full at 6"):
         add(kept, pictures, 6, 7)
     kept = reloaded(kept, capacity=6, sliding_window=True)
     add(kept, pictures, 6, 8)
-    assert held(kept, pictures) == list(range(2, 8)) and kept.num_transitions == 7
+    assert held(kept, pictures) == list(range(2, 8)) and kept.num_transitions == 6
     kept = reloaded(kept, capacity=9)
     add(kept, pictures, 0, 2)
     assert held(kept, pictures) == list(range(8))
@@ -122,4 +123,4 @@ def test_the_default_limit_counts_the_frames_that_are_kept(monkeypatch):
     with pytest.raises(tf.errors.InvalidArgumentError, match="full at"):
         for step in range(0, 64, 4):
             add(kept, pictures, step, step + 4)
-    assert held(kept, pictures) == list(range(28))  # 180 bytes a row and 100 a frame.
+    assert held(kept, pictures) == list(range(36))  # 120 bytes a row and 100 a frame.

@@ -1,6 +1,6 @@
 import tensorflow as tf
 
-from tfp_dprl.rl.resizable import Resizable
+from tfp_dprl.replay.resizable import Resizable
 
 
 def test_a_later_assignment_does_not_decide_the_length_that_a_graph_reads():

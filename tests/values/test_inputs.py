@@ -4,7 +4,7 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
 from tfp_dprl.networks.mlp import OneHot
-from tfp_dprl.rl import inputs
+from tfp_dprl.values import inputs
 
 SAMPLE = np.random.default_rng(0).uniform(size=[200, 3]).astype(np.float32)
 
@@ -12,7 +12,6 @@ SAMPLE = np.random.default_rng(0).uniform(size=[200, 3]).astype(np.float32)
 def fitted(sample):
     scale = inputs.InputScale(tf.TensorSpec(sample.shape[1:]))
     scale.fit(tf.constant(sample), tf.roll(sample, -1, 0))
-    scale.measure(tf.constant(sample))
     return scale
 
 
@@ -22,9 +21,10 @@ def test_two_wild_values_are_ignored_and_a_third_is_believed(count, wild):
     sample = SAMPLE.copy()
     sample[:count, 0] = wild
     scale = fitted(sample)
-    np.testing.assert_allclose(scale.scale, [1e6 if count == 3 else 1, 1, 1], rtol=0.25)
+    ranges = scale.scale / scale.to_ranges
+    np.testing.assert_allclose(ranges, [1e6 if count == 3 else 1, 1, 1], rtol=0.25)
     np.testing.assert_allclose(scale.centre, 0.5, atol=0.1)
-    assert np.abs(scale(tf.constant(sample))).max() <= 10
+    assert np.abs(scale(tf.constant(sample)) * scale.to_ranges).max() <= 10
 
 
 def test_the_shift_and_unit_of_each_entry_do_not_matter():
@@ -34,14 +34,14 @@ def test_the_shift_and_unit_of_each_entry_do_not_matter():
     first, second = fitted(sample), fitted(other)
     np.testing.assert_allclose(second.scale, unit * first.scale, rtol=1e-4)
     np.testing.assert_allclose(second(other), first(sample), atol=1e-4)
-    np.testing.assert_allclose(second.radius, np.sqrt(np.var(first(sample), 0).sum()), rtol=1e-4)
 
 
 def test_beside_long_tails_noise_is_kept_small_and_what_drifts_is_not():
     rng = np.random.default_rng(0)
     spiky = rng.normal(size=[1000, 4]) + 100 * (rng.random([1000, 4]) < 0.02)
     sample = np.float32(np.c_[spiky, rng.normal(size=1000), np.sin(np.arange(1000) / 300)])
-    *_, noise, drift = np.ptp(fitted(sample)(tf.constant(sample)), 0)
+    scale = fitted(sample)
+    *_, noise, drift = np.ptp(scale(tf.constant(sample)) * scale.to_ranges, 0)
     assert noise < 0.1 and drift == pytest.approx(1, abs=0.05)
 
 
@@ -50,27 +50,17 @@ def test_a_sample_without_variation_leaves_vectors_finite():
     np.testing.assert_allclose(scale(tf.constant([[7.0, 8.0, 6.0]])), [[0, 1, -1]])
 
 
-@pytest.mark.parametrize("members", [1, 4])
-@pytest.mark.parametrize("shared", [True, False])
-def test_the_sparse_product_is_the_dense_one(members, shared):
-    rng = np.random.default_rng(0)
-    rest, peak = rng.normal(size=[2, 6]).astype(np.float32)
-    position = rng.integers(6, size=[5] if shared else [members, 1], dtype=np.int32)
-    weights = rng.normal(size=[members, 6, 2]).astype(np.float32)
-    sparse = inputs.Sparse(*map(tf.constant, (position, rest, peak)))
-    expected = np.where(np.eye(6)[position], peak, rest) @ weights
-    found = inputs.product(sparse, tf.constant(weights), shared=shared)
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+def test_what_moves_smoothly_is_scaled_by_its_usual_distance_and_white_noise_by_its_range():
+    white = np.random.default_rng(0).uniform(size=1000)
+    scale = fitted(np.float32(np.c_[np.sort(white), white]))
+    np.testing.assert_allclose(scale.scale, [1 / 3, 1], rtol=0.2)
 
 
-def test_positions_and_bounded_integers_scale_as_their_one_hot_vectors_do():
+def test_positions_and_bounded_integers_stay_one_hot():
     states = np.int32([0] * 30 + [1] * 10 + [2])
-    plain, named = (
-        fitted(np.eye(4, dtype=np.float32)[states]),
-        inputs.InputScale(tensor_spec.BoundedTensorSpec([], tf.int32, 5, 8)),
-    )
+    plain = inputs.InputScale(tf.TensorSpec([4]))
+    named = inputs.InputScale(tensor_spec.BoundedTensorSpec([], tf.int32, 5, 8))
+    plain.fit(OneHot(states), OneHot(states))
     named.fit(tf.constant(states + 5), tf.roll(states + 5, -1, 0))
-    expected = plain(tf.eye(4))
-    assert np.abs(expected - np.eye(4)).max() > 0.5
-    for vectors in (plain(OneHot(tf.range(4))), named(tf.range(5, 9))):
-        np.testing.assert_array_equal(inputs.written_out(vectors), expected)
+    for vectors in (plain(tf.eye(4)), plain(OneHot(tf.range(4))), named(tf.range(5, 9))):
+        np.testing.assert_array_equal(inputs.written_out(vectors, 4), np.eye(4))

@@ -8,7 +8,7 @@ import scipy.stats
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
-from tfp_dprl.rl import actions as module
+from tfp_dprl.values import actions as module
 
 OBSERVATION, SEED = tf.TensorSpec([1]), tf.constant([1, 2])
 BOX = BoundedTensorSpec([2], tf.float32, [-2, 10], [2, 11])
@@ -133,3 +133,20 @@ def test_an_entry_is_shifted_by_its_own_choices_error_within_bounds():
     errors = tf.constant([[9, 9, 0.01, 9, 9, -9, -9, -9, -9, 9], [-9] * 9 + [-1e9]])
     shifted = made(BOX).shifted(tf.constant([[0.0, 11.0], [-2.0, 11.0]]), errors)
     np.testing.assert_allclose(shifted, [[0.004, 11], [-2, 10.9]], atol=1e-5)
+
+
+def test_true_values_from_widened_ones_with_a_mask_and_with_several_parts():
+    one, two = (made(BoundedTensorSpec(shape, tf.int32, 0, 5)) for shape in ([], [2]))
+    values = tf.constant([[9.0, 4, 2, 0, 0, 0]])
+    allowed = values < 9
+    np.testing.assert_array_equal(one.narrowed(values, allowed, 0.5)[:, 1:], [[4, 3, 2, 2, 2]])
+    assert one.highest(values, allowed) == 4 and one.highest(values, values > 9) == 0
+    both = tf.concat([values, values - 2], 1)
+    expected = [[8, 5.5, 4.5, 3.5, 3.5, 3.5] * 2]
+    np.testing.assert_array_equal(two.narrowed(both, both < 99, 0.5), expected)
+
+
+def test_the_highest_value_of_a_range_lies_between_its_bins():
+    values = tf.constant([-((np.linspace(0, 4, 5, dtype=np.float32) - 1.3) ** 2) + 2])
+    actions = made(BoundedTensorSpec([], tf.float32, 0, 4))
+    np.testing.assert_allclose(actions.highest(values, values < 9), [2], rtol=1e-5)

@@ -1,11 +1,8 @@
-import collections
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tfp_dprl.rl import Transition, TransitionStore
-from tfp_dprl.rl.store import subsample
 
 SPEC = tf.TensorSpec([16])
 
@@ -20,16 +17,15 @@ def contents(store):
     ids = tf.range(store.size)
     batch = store.read(ids)
     np.testing.assert_array_equal(batch.next_observation, batch.observation[:, ::-1])
-    keys = [(int(np.argmax(row)), float(np.max(row))) for row in batch.observation]
-    return dict(zip(keys, store.counts(ids).numpy().tolist(), strict=True))
+    return [(int(np.argmax(row)), float(np.max(row))) for row in batch.observation]
 
 
-def test_equal_transitions_merge_and_survive_leaving_the_one_hot_form():
-    store, rng, expected = TransitionStore(SPEC), np.random.default_rng(0), collections.Counter()
+def test_transitions_stay_in_order_and_survive_leaving_the_one_hot_form():
+    store, rng, expected = TransitionStore(SPEC), np.random.default_rng(0), []
     for scale in (1.0, 1.0, 1.0, 0.5, 1.0):
         states = rng.integers(16, size=7).tolist()
         store.add(batch_of(states, scale))
-        expected.update((state, scale) for state in states)
+        expected += [(state, scale) for state in states]
         assert contents(store) == expected
     assert store.num_transitions == 35
 
@@ -38,16 +34,17 @@ def test_a_full_store_says_what_to_do_and_loses_nothing():
     store = TransitionStore(SPEC, capacity=3)
     store.add(batch_of([0, 1]))
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"capacity=.*sliding_window=True"):
-        tf.function(store.add, autograph=False)(batch_of([1, 2, 3]))
-    store.add(batch_of([0, 3]))
-    assert contents(store) == {(0, 1): 2, (1, 1): 1, (3, 1): 1}
+        tf.function(store.add, autograph=False)(batch_of([2, 3]))
+    store.add(batch_of([3]))
+    assert contents(store) == [(0, 1), (1, 1), (3, 1)]
 
 
 def test_a_sliding_window_keeps_the_latest():
     store = TransitionStore(SPEC, capacity=3, sliding_window=True)
     for states, kept in (([0, 1], {0, 1}), ([2, 3], {1, 2, 3}), ([4, 5, 6, 7, 8], {6, 7, 8})):
         store.add(batch_of(states))
-        assert contents(store) == {(state, 1): 1 for state in kept}
+        assert set(contents(store)) == {(state, 1) for state in kept}
+        assert contents(store)[int(store.by_age(0))] == (states[-1], 1)
 
 
 def test_a_checkpoint_loads_into_a_larger_store(tmp_path):
@@ -55,13 +52,4 @@ def test_a_checkpoint_loads_into_a_larger_store(tmp_path):
     small.add(batch_of([0, 1]))
     tf.train.Checkpoint(store=large).restore(tf.train.Checkpoint(store=small).save(tmp_path / "c"))
     large.add(batch_of([1, 2]))
-    assert contents(large) == {(0, 1): 1, (1, 1): 2, (2, 1): 1}
-
-
-def test_subsampled_sums_are_unbiased():
-    def estimate(seed):
-        ids, factors = subsample(tf.constant(10), 3, tf.stack([seed, 0]))
-        return tf.reduce_sum(factors * tf.cast(ids, tf.float32) ** 2)
-
-    sums = tf.function(lambda: tf.map_fn(estimate, tf.range(2000), tf.float32), autograph=False)()
-    assert abs(np.mean(sums) - 285) < 4 * np.std(sums) / 2000**0.5
+    assert contents(large) == [(0, 1), (1, 1), (1, 1), (2, 1)]

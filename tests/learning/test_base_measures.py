@@ -7,9 +7,9 @@ from tf_agents.specs import tensor_spec
 
 from tests.support import specs
 from tfp_dprl import rl
-from tfp_dprl.rl import transitions as tr
-from tfp_dprl.rl.actions import DiscreteActions
-from tfp_dprl.rl.base_measures import BaseMeasure
+from tfp_dprl.learning.base_measures import BaseMeasure
+from tfp_dprl.replay import transitions as tr
+from tfp_dprl.values.actions import DiscreteActions
 
 tfd = tfp.distributions
 SEED = tf.constant([1, 2])
@@ -17,12 +17,10 @@ BOX = tensor_spec.BoundedTensorSpec([2], tf.float32, [0, -3], [1, 3])
 
 
 def draw(source, spec, seen, splitter=None):
-    seen, store = tf.nest.map_structure(tf.constant, seen), rl.TransitionStore(spec)
-    zeros = tf.zeros([tr.batch_size(seen)])
-    store.add(rl.Transition(seen, tf.cast(zeros, tf.int32), zeros, zeros, seen))
+    seen = tf.nest.map_structure(tf.constant, seen)
     actions = DiscreteActions(specs(actions=3)[1], spec, splitter)
     measure = BaseMeasure(source, spec, actions, reward_mean=0.5, reward_std=0.125)
-    atoms, usable = measure.sample(tf.constant(3000), store._rows(99, store.read, SEED), 4.0, SEED)
+    atoms, usable = measure.sample(tf.constant(3000), seen, 4.0, SEED)
     return tr.written_out(atoms, spec), usable.numpy()
 
 
