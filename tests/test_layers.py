@@ -21,6 +21,7 @@ LAYERS = [
         "_seeds",
         "_signatures",
         "_stack",
+        "_xla",
         "__init__",
     ),
 ]
