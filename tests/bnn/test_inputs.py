@@ -30,7 +30,8 @@ def quick(x, y, fit_fn=bnn.fit_ensemble, **options):
     ("x", "y", "message"),
     [
         (TABLE.assign(dose=[*map(str, Y[1:]), "?"]), Y, r"'dose' is text, such as '\?'"),
-        (TABLE.assign(dose=[f"{v:.3f}".replace(".", ",") for v in Y]), Y, "decimal"),
+        (TABLE.assign(dose=[f"{v + 9:.3f}".replace(".", ",") for v in Y]), Y, "decimal"),
+        (X, [f"{v:.2f} kg" for v in Y], "y is text, such as .* kg"),
         (TABLE.assign(day=["01/02/2020", "03/04/2020"] * 6), Y, "day or the month .* 'day'"),
         (TABLE.assign(day=["2020-01-02", "2020-03-04", "soon"] * 4), Y, "among its dates.*soon"),
         (X[..., None] * np.nan, Y, "x has NaN"),

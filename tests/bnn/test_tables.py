@@ -1,6 +1,8 @@
 """Tables as `read_csv` gives them, and numbers at awkward scales, in Python and exported."""
 
+import datetime
 import io
+import pathlib
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,6 @@ from scipy import stats
 
 from tests.bnn.test_inputs import METHODS
 from tfp_dprl import bnn
-from tfp_dprl.bnn import _columns
 
 QUICK = {"num_members": 8, "num_steps": 300, "seed": 0}
 PRICES = {"Oslo": 0.0, "São Paulo": 4.0, "NA city": 8.0}
@@ -81,18 +82,80 @@ def test_the_encoding_is_saved_and_exported(fit, tmp_path):
         np.testing.assert_allclose(served["stddev"], fit.predict(x).stddev(), rtol=1e-3)
 
 
-def test_the_graph_reads_dates_as_pandas_does():
-    text = [
-        "2024-02-29",
-        "1969-12-31 23:59",
-        "2100-03-01T01:02:03.5Z",
-        "2001-01-09 08:09-05:30",
-        "",
+def orders(rows, seed):
+    """Each column adds a term with a deviation of 1 to y."""
+    rng = np.random.default_rng(seed)
+    z = rng.uniform(size=(6, rows))
+    days, hours, months, codes = (z[:4] * [[900], [500], [40], [3]]).astype(int)
+    times = pd.Timestamp("2024-03-01", tz="Europe/Oslo") + pd.to_timedelta(z[4] * 25, "D")
+    table = {
+        "placed": (pd.Timestamp("2021-03-14") + pd.to_timedelta(days, "D")).strftime("%m/%d/%y"),
+        "wait": pd.Series([datetime.timedelta(hours=int(h)) for h in hours], dtype=object),
+        "billed": pd.period_range("2009-01", periods=40, freq="M")[months],
+        "code": np.array(["007", "012", "A1"])[codes],
+        "seen": times.floor("min"),
+        "price": [f"${3000 * share:,.2f}" for share in z[5]],
+        "note": None,
+    }
+    y = 3.5 * (z[0] + z[1] + z[2] + z[5]) + 2 * (codes == 0) + 1.4 * np.sin(times.hour / 3.82)
+    return pd.DataFrame(table), y.to_numpy()
+
+
+@pytest.fixture(scope="module")
+def estimator():
+    options = {"learning_rate": 0.05}
+    model = bnn.Regressor(network=[], num_members=3, num_steps=300, options=options, random_state=0)
+    return model.fit(*orders(300, 0))
+
+
+def test_columns_keep_their_meaning_in_any_form(estimator):
+    x, y = orders(60, 1)
+    expected = estimator.predict(x)
+    assert np.std(expected - y) < 0.3
+    others = [
+        pd.read_csv(io.StringIO(x.to_csv(index=False))),
+        x.assign(seen=x["seen"].dt.tz_convert("Asia/Tokyo"), note=np.arange(60) * 1e3),
+        x.assign(code=[{"007": 7.0, "012": 12}.get(code, code) for code in x["code"]], note="late"),
+        x.assign(billed=x["billed"].dt.start_time).rename(columns=lambda name: f"{name.title()} "),
     ]
-    expected = _columns.Date().read(pd.Series(text))
-    np.testing.assert_allclose(_columns.seconds_of(tf.constant(text)), expected, rtol=0, atol=1e-3)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="ISO 8601"):
-        _columns.seconds_of(tf.constant(["31.01.2020"]))
+    for other in others:
+        np.testing.assert_allclose(estimator.predict(other), expected, atol=1e-9)
+    with pytest.raises(ValueError, match="no zone in column 'seen'"):
+        estimator.predict(x.assign(seen=x["seen"].dt.tz_localize(None)))
+
+
+def test_a_daily_cycle_outlasts_a_change_of_clocks(estimator):
+    x = orders(24, 1)[0]
+    days = [
+        pd.date_range(d, periods=24, freq="h", tz="Europe/Oslo")
+        for d in ("2024-03-25", "2024-04-01")
+    ]
+    winter, summer = (estimator.predict(x.assign(seen=day)) for day in days)
+    assert np.ptp(summer - winter) < 1e-3  # An hour's shift would give 0.7.
+
+
+def test_a_saved_fit_and_its_export_take_the_raw_columns(estimator, tmp_path):
+    x = orders(60, 1)[0]
+    estimator.fit_.save(tmp_path / "fit")
+    bnn.load(tmp_path / "fit").export(tmp_path / "model")
+    model = tf.saved_model.load(tmp_path / "model")
+    text = {name: tf.constant([str(v) for v in x[name].replace("007", "7")]) for name in x}
+    text["note"] = tf.ones(60, tf.float64)
+    seconds = text | {"wait": tf.constant([wait.total_seconds() for wait in x["wait"]], tf.float64)}
+    for served in (model.predict_columns(text), model.signatures["serving_default"](**seconds)):
+        np.testing.assert_allclose(served["mean"], estimator.predict(x), atol=1e-4)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="column price"):
+        model.predict_columns(text | {"price": tf.fill([60], "12 kg")})
+
+
+def test_a_fit_of_format_2_predicts_what_it_did(tmp_path):
+    """The file and its predictions are those of release 0.2.0."""
+    folder = pathlib.Path(__file__).parent / "format_2"
+    x = pd.read_csv(folder / "rows.csv")
+    x["wait"] = pd.to_timedelta(x["wait"])
+    bnn.load(folder / "fit.npz").save(tmp_path / "again")
+    for path in (folder / "fit.npz", tmp_path / "again"):
+        np.testing.assert_allclose(bnn.load(path).predict(x).mean(), x["predicted"], atol=1e-4)
 
 
 @pytest.mark.slow

@@ -81,6 +81,31 @@ def test_dependent_columns_rounding_and_an_outlier():
     assert adjusted_rand_score(TRUTH, mixtures.fit(x, **QUICK).labels) > 0.9
 
 
+@pytest.mark.parametrize(
+    "points", [[3, 40], [0, 1], [0.25, 7.5, 100], [10, 20, 30], [[3, 5], [40, 9]]], ids=str
+)
+def test_a_few_repeated_values_are_a_cluster_each(points):
+    truth = np.repeat(range(len(points)), [70, 60, 50][: len(points)])
+    np.testing.assert_array_equal(mixtures.fit(np.array(points)[truth], **QUICK).labels, truth)
+
+
+@pytest.mark.parametrize("step", [1, 2.5])
+def test_a_coarsely_rounded_normal_is_one_cluster(step):
+    x = step * np.random.default_rng(0).normal(size=200).round()
+    assert not mixtures.fit(x, **QUICK).labels.any()
+
+
+def test_times_and_units_keep_their_meaning(tmp_path):
+    times = pd.Timestamp("2024-06-01", tz="Europe/Oslo") + pd.to_timedelta(X[:, 0], "h")
+    table = pd.DataFrame({"time": times, "mass": [f"{value:.2f} kg" for value in X[:, 1]]})
+    mixtures.fit(table, **QUICK).save(tmp_path / "fit")
+    fit = mixtures.load(tmp_path / "fit")
+    elsewhere = table.assign(time=times.tz_convert("Asia/Tokyo").astype(str), mass=X[:, 1])
+    np.testing.assert_array_equal(fit.classify(elsewhere), TRUTH)
+    with pytest.raises(ValueError, match="no zone in column 'time'"):
+        fit.classify(table.assign(time=times.tz_localize(None)))
+
+
 def test_chains_that_disagree_say_so():
     with pytest.warns(RuntimeWarning, match="chains disagree"):
         fit = mixtures.fit(X, num_warmup=0, num_draws=6, seed=0)

@@ -10,8 +10,8 @@ from scipy import special
 
 from tfp_dprl import _tables
 from tfp_dprl._checks import MAX_VALUES
-from tfp_dprl.bnn import _columns, _scales
-from tfp_dprl.bnn._columns import Category, Column, Number
+from tfp_dprl.bnn import _old_formats, _scales
+from tfp_dprl.bnn._columns import Column
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,9 +40,11 @@ class Inputs:
             values = _tables.as_numbers(x, "x")
             flags = [False] * values.shape[-1]
         else:
-            columns = [_columns.recognise(column) for _, column in table.items()]
+            readers = [_tables.recognise(column) for _, column in table.items()]
+            arrays = _read([Column(reader) for reader in readers], table)
+            columns = list(map(Column.of, readers, arrays))
             flags = [flag for column in columns for flag in column.flags]
-            values = _expanded(columns, _read(columns, table)).numpy()
+            values = _expanded(columns, arrays).numpy()
         found = [
             (0.0, 1.0, False) if is_flag else _scales.of_column(part.ravel(), may_tame=may_tame)
             for is_flag, part in zip(flags, np.moveaxis(values, -1, 0), strict=True)
@@ -59,13 +61,16 @@ class Inputs:
 
     @classmethod
     def restore(cls, fields: dict[str, Any]) -> "Inputs":
-        columns = fields["columns"] and [
-            _columns.KINDS[kind](**column) for kind, column in fields["columns"]
+        columns = [
+            Column(_old_formats.restore_reader(column["reader"]), column["fill"])
+            for column in fields["columns"] or ()
         ]
-        return cls(**fields | {"columns": columns})
+        return cls(**fields | {"columns": columns or None})
 
     def describe(self) -> dict[str, Any]:
-        columns = [(column.kind, dataclasses.asdict(column)) for column in self.columns or ()]
+        columns = [
+            {"reader": _tables.describe(c.reader), "fill": c.fill} for c in self.columns or ()
+        ]
         return vars(self) | {"columns": columns or None}
 
     @property
@@ -78,7 +83,7 @@ class Inputs:
 
     @property
     def is_numeric(self) -> bool:
-        return all(type(column) is Number for column in self.columns or ())
+        return all(column.reader.takes_numbers for column in self.columns or ())
 
     def __call__(self, x: Any) -> tf.Tensor:
         """`[rows, *shape]` in float64, with NaN for what is unlike anything that was fitted."""
@@ -102,7 +107,7 @@ class Inputs:
         )
 
     def of_columns(self, arrays: list[Any]) -> tf.Tensor:
-        """The same, from what each column's `read` gives."""
+        """The same, from what each column's reader gives."""
         assert self.columns is not None
         return self._standardised(_expanded(self.columns, arrays))
 
@@ -114,9 +119,9 @@ class Inputs:
         rng, parts = np.random.default_rng(0), []
         for column in self.columns or ():
             shares = (rng.permutation(members) + 0.5) / members
-            if isinstance(column, Category):
-                size = len(column.levels)
-                picks = (shares * (size + column.num_rare)).astype(int)
+            if isinstance(column.reader, _tables.Category):
+                size = len(column.reader.levels)
+                picks = (shares * (size + column.reader.num_rare)).astype(int)
                 parts.append(picks[:, None] == np.arange(size))
             else:
                 parts.append(special.ndtri(shares)[:, None] * ~np.array(column.flags))
@@ -134,7 +139,9 @@ def _read(columns: list[Column], table: pd.DataFrame) -> list[np.ndarray]:
             f"x has {len(table):,} rows, and its columns become {width:,} numbers each: over the "
             f"limit of {MAX_VALUES:,}. Use fewer rows at a time, or drop text with many levels."
         )
-    return [kind.read(column) for kind, (_, column) in zip(columns, table.items(), strict=True)]
+    return [
+        own.reader.read(column) for own, (_, column) in zip(columns, table.items(), strict=True)
+    ]
 
 
 def _expanded(columns: list[Column], arrays: list[Any]) -> tf.Tensor:

@@ -16,6 +16,7 @@ import tensorflow as tf
 from tfp_dprl import _tables
 from tfp_dprl._checks import check_count, check_lengths, check_size
 from tfp_dprl.bnn import _descent, _noise
+from tfp_dprl.bnn._likelihoods import Normal
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn.fit import Fit
 from tfp_dprl.distributions import FactoredDraw
@@ -106,12 +107,13 @@ def fit_members(
 
     rows = np.concatenate([np.zeros(0, int), *folds.held_out])
     held_out, weights = tf.gather(targets, rows), folds.counts[0, rows]
+    is_normal = isinstance(model.y.likelihood, Normal)
 
     def held_out_error(parameters: tf.Tensor) -> float:
         """What the loss of the mean of all the members would be."""
         outputs, _ = model.split(folds.predictions(model, parameters, inputs))
         mean = tf.reduce_mean(outputs, 0, keepdims=True)
-        if loss or not model.is_regression:
+        if loss or not model.is_regression or not is_normal:
             return float(weights @ row_losses(held_out[None], mean)[0].numpy())
         # The mean of a few networks errs by more than that of many, by a known amount.
         excess = np.var(outputs, 0, ddof=1) * (1 / _MEMBERS_PER_FOLD - 1 / folds.num_members)
@@ -136,8 +138,11 @@ def fit_members(
         levels = tf.ones([model.y.size])  # All that a single row can suggest.
         if len(rows):
             means, logs = model.split(folds.predictions(model, best, inputs))
-            levels, power = _noise.likeliest(means, logs, held_out, weights, folds.num_members)
-            model = dataclasses.replace(model, power=power)
+            if is_normal:
+                levels, power = _noise.likeliest(means, logs, held_out, weights, folds.num_members)
+                model = dataclasses.replace(model, power=power)
+            else:
+                levels = _noise.likeliest_level(model.y.likelihood, means, held_out, weights)
     best, info = best[: folds.num_members], {"method": method, "num_steps": best_steps}
     return Fit(model, best, levels, info, model.typical_noise(best, levels, inputs))
 
@@ -176,7 +181,7 @@ def _default_loss(model: Model) -> Loss:
     if model.varies:
         return with_noise
     if model.is_regression:
-        return tf.math.squared_difference
+        return model.y.likelihood.loss
     return lambda targets, logits: -model.log_likelihood(logits, targets, None)
 
 

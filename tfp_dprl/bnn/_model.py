@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,7 @@ from tfp_dprl._checks import check_lengths
 from tfp_dprl.bnn import _architectures, _survey
 from tfp_dprl.bnn._embedding import Embedded
 from tfp_dprl.bnn._inputs import Inputs
+from tfp_dprl.bnn._likelihoods import Normal, RectifiedNormal
 from tfp_dprl.bnn._targets import Targets
 from tfp_dprl.networks import Network
 
@@ -51,21 +52,31 @@ class Model:
         may_embed: bool = False,
         may_warp: bool = True,
         may_vary: bool = True,
+        counts: Literal["any", "normal", "ignore"] = "any",
     ) -> tuple["Model", tf.Tensor, tf.Tensor]:
         """The model for a user's arguments, and the data in its units.
 
         A linear network, or one of the user's, is the model as stated, and gets only scaling.
+        `counts` says which likelihoods the method can fit to a y of counts.
         """
         is_free = network is None or (isinstance(network, Sequence) and len(network) > 0)
         y_map = Targets.of(y, task)
         x_map = Inputs.of(x, may_tame=is_free)
         inputs, targets = _pair(x_map, y_map, x, y)
         noise, varies = None if noise is None else y_map.noise(noise), False
-        if is_free and noise is None and y_map.classes is None and len(inputs) >= _survey.MIN_ROWS:
-            rows = inputs.numpy().reshape(len(inputs), -1)
-            if may_warp and y_map.size == 1:
+        if is_free and noise is None and y_map.classes is None:
+            rows, can_survey = (
+                inputs.numpy().reshape(len(inputs), -1),
+                len(inputs) >= _survey.MIN_ROWS,
+            )
+            if counts != "ignore" and _survey.are_counts(y):
+                may_link = counts == "any" and can_survey and y_map.size == 1
+                linked = _survey.negative_binomial(rows, y) if may_link else None
+                y_map = y_map.with_likelihood(linked or RectifiedNormal())
+            elif may_warp and can_survey and y_map.size == 1:
                 y_map = Targets.of(y, task, _survey.choose_warp(rows, y))
-                targets = y_map(y)
+            targets = y_map(y)
+            may_vary = may_vary and can_survey and isinstance(y_map.likelihood, Normal)
             varies = may_vary and _survey.noise_varies(rows, targets.numpy())
         num_outputs = y_map.size * (1 + varies)
         if may_embed and network is None and x_map.columns and len(inputs) >= _MIN_ROWS_TO_EMBED:
@@ -128,9 +139,9 @@ class Model:
         """`[members, rows]`, from `[members, rows, outputs]`. Classes have no `levels`."""
         if levels is None:
             return tf.reduce_sum(targets * tf.nn.log_softmax(outputs), -1)
-        means, noise = self.normals(outputs, levels)
-        terms = -0.5 * tf.square((targets - means) / noise)
-        return tf.reduce_sum(terms - tf.math.log(noise * math.sqrt(2 * math.pi)), -1)
+        return tf.reduce_sum(
+            self.y.likelihood.log_prob(targets, *self.normals(outputs, levels)), -1
+        )
 
     def predicted(self, outputs: tf.Tensor, levels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """`normals` to predict with, both `[members, rows, outputs]`."""
@@ -139,7 +150,7 @@ class Model:
 
     def typical_noise(self, parameters: tf.Tensor, levels: Any, inputs: tf.Tensor) -> Any:
         """`[members, outputs]` in y's units: the median over some of `inputs`."""
-        if levels is None or not (self.varies or self.y.warp):
+        if levels is None or (self.y.is_plain and not self.varies):
             return None
         outputs = self.outputs_in_chunks(parameters, inputs[:: len(inputs) // 500 + 1])
         members = self.y.distribution(*self.predicted(tf.cast(outputs, self.y.dtype), levels))

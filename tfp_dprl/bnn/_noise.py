@@ -1,8 +1,10 @@
 """Estimates observation noise from the errors of networks on rows that they never saw."""
 
 import numpy as np
+import tensorflow as tf
 from scipy import special
 
+from tfp_dprl.bnn._likelihoods import Likelihood
 from tfp_dprl.bnn._model import MIN_NOISE
 
 _LEVELS = np.geomspace(MIN_NOISE, 10, 400)
@@ -45,6 +47,18 @@ def likeliest(
         return sum(scores) - power * weights @ logs.sum(1), np.stack(levels, -1), float(power)
 
     return max(map(at, _POWERS if logs.any() else _POWERS[:1]), key=lambda result: result[0])[1:]
+
+
+def likeliest_level(
+    likelihood: Likelihood, outputs: tf.Tensor, targets: tf.Tensor, weights: np.ndarray
+) -> tf.Tensor:
+    """`[1]`: the noise at which a mixture of the networks best explains held-out targets."""
+
+    def score(level: float) -> float:
+        terms = likelihood.log_prob(targets, outputs, tf.constant(level, tf.float32))
+        return weights @ special.logsumexp(np.sum(terms, -1), 0)
+
+    return tf.constant([max(_LEVELS[::4], key=score)], tf.float32)
 
 
 def _fit(

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfp_dprl import _signatures
-from tfp_dprl.bnn import _columns, _scales
+from tfp_dprl import _signatures, _tables
+from tfp_dprl.bnn import _scales
+from tfp_dprl.bnn._graph_strings import GraphStrings
 from tfp_dprl.bnn._inputs import Inputs
 
 
@@ -22,25 +23,33 @@ def save(
         names = x.names or [str(index) for index in range(len(x.columns))]
         if len(set(names)) < len(names):
             raise ValueError("An export takes columns by name, and two of x's had the same one.")
-        columns = dict(zip(names, x.columns, strict=True))
+        readers = {name: column.reader for name, column in zip(names, x.columns, strict=True)}
 
         def of_columns(table: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             arrays = [
-                _columns.seconds_of(table[name]) if isinstance(kind, _columns.Date) else table[name]
-                for name, kind in columns.items()
+                reader.parse(tf.strings.strip(table[name]), GraphStrings(name))
+                if table[name].dtype == tf.string
+                else table[name]
+                for name, reader in readers.items()
             ]
             return summarise(x.of_columns(arrays))
 
+        keys = dict(zip(names, _signatures.input_names(names), strict=True))
         specs = {
-            name: tf.TensorSpec(
-                [None], tf.float64 if type(kind) is _columns.Number else tf.string, key
-            )
-            for (name, kind), key in zip(
-                columns.items(), _signatures.input_names(names), strict=True
-            )
+            name: tf.TensorSpec([None], tf.float64 if own.takes_numbers else tf.string, keys[name])
+            for name, own in readers.items()
         }
-        module.predict_columns = tf.function(of_columns, [specs], autograph=False)
-        signatures["columns"] = signatures["serving_default"] = module.predict_columns
+        with_text = specs | {
+            name: tf.TensorSpec([None], tf.string, keys[name])
+            for name, reader in readers.items()
+            if isinstance(reader, _tables.Duration)
+        }
+        # TensorFlow has no dtype for durations, so they may come as seconds or as their text.
+        only = [specs] if with_text == specs else None
+        module.predict_columns = tf.function(of_columns, only, autograph=False)
+        module.predict_columns.get_concrete_function(with_text)
+        signature = module.predict_columns.get_concrete_function(specs)
+        signatures["columns"] = signatures["serving_default"] = signature
     if x.is_numeric:
         dtype = tf.float64 if _scales.needs_double(x.center, x.scale) else tf.float32
         spec, standardise = tf.TensorSpec([None, *x.raw_shape], dtype, "x"), x

@@ -1,4 +1,4 @@
-"""A quick look at a regression before it is fitted: does y need a warp, and does its noise vary?
+"""A quick look at a regression before it is fitted: which likelihood and warp suit y?
 
 A small forest stands in for the networks. Each choice is scored by the likelihood of its
 out-of-bag errors, in y's own units.
@@ -13,11 +13,40 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from tfp_dprl import _tables
 from tfp_dprl.bnn import _scales
+from tfp_dprl.bnn._likelihoods import NegativeBinomial
 from tfp_dprl.bnn._targets import Warp
 
 MIN_ROWS, _MOST_ROWS = 50, 2000
 _DEGREES = 8  # Of the errors' Student t, so that one wild row does not decide.
 _GAIN_PER_ROW, _GAIN = 0.01, 5.0  # In nats: what a richer model must bring.
+_MOST_LEAST_COUNT, _LARGEST_COUNT = 10, 2**24  # Targets are float32.
+_LEAST_DISPERSION = 0.85  # Variance over mean. No negative binomial has less than 1.
+
+
+def are_counts(y: Any) -> bool:
+    """Whether y is whole numbers, none negative, that come near enough to 0 for that to matter."""
+    y = _tables.as_numbers(y, "y")
+    is_near = y.min(0) <= np.minimum(_MOST_LEAST_COUNT, 3 * y.std(0))
+    return bool(y.min() >= 0 and y.max() <= _LARGEST_COUNT and is_near.any() and not np.any(y % 1))
+
+
+def negative_binomial(x: np.ndarray, y: Any) -> NegativeBinomial | None:
+    """None if these counts are steadier than Poisson's, or have errors more like a normal's."""
+    y = _tables.as_numbers(y, "y").ravel()
+    some = _some(y)
+    if some.max() <= 1:
+        return None
+    errors = _errors(_some(x), some, leaf=5)
+    if np.mean(errors**2) < _LEAST_DISPERSION * some.mean():
+        return None
+    means, noises = np.maximum(some - errors, 0.02 * some.mean()), np.geomspace(0.02, 10, 40)
+    chances = 1 / (1 + means[:, None] * noises**2)
+    scores = stats.nbinom.logpmf(some[:, None], noises**-2, chances).mean(0)
+    if scores.max() < stats.norm.logpdf(errors, scale=errors.std()).mean():
+        return None
+    return NegativeBinomial(
+        typical=float(y.mean()), largest=float(y.max()), noise=float(noises[scores.argmax()])
+    )
 
 
 def choose_warp(x: np.ndarray, y: Any) -> Warp | None:

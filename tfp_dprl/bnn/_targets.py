@@ -9,7 +9,8 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 from tfp_dprl import _tables
-from tfp_dprl.bnn import _scales
+from tfp_dprl.bnn import _likelihoods, _scales
+from tfp_dprl.bnn._likelihoods import Likelihood, Normal
 
 MAX_CLASSES = 1000
 
@@ -43,13 +44,15 @@ class Targets:
     Attributes:
       center, scale: One number for each output, after any warp.
       classes: The sorted labels, or None for regression.
-      warp: Only for one output.
+      warp: Only for one output, with a normal likelihood.
+      likelihood: How y lies about a network's output, in a regression.
     """
 
     center: list[float]
     scale: list[float]
     classes: list[Any] | None = None
     warp: Warp | None = None
+    likelihood: Likelihood = dataclasses.field(default_factory=Normal)
 
     @classmethod
     def of(cls, y: Any, task: str | None, warp: Warp | None = None) -> "Targets":
@@ -72,7 +75,21 @@ class Targets:
 
     @classmethod
     def restore(cls, fields: dict[str, Any]) -> "Targets":
-        return cls(**fields | {"warp": fields["warp"] and Warp(**fields["warp"])})
+        warp = fields["warp"] and Warp(**fields["warp"])
+        return cls(
+            **fields | {"warp": warp, "likelihood": _likelihoods.restore(fields["likelihood"])}
+        )
+
+    def with_likelihood(self, likelihood: Likelihood) -> "Targets":
+        """One with a link function of its own sees y as it is."""
+        if isinstance(likelihood, Normal):
+            return dataclasses.replace(self, likelihood=likelihood)
+        return Targets(center=[0.0] * self.size, scale=[1.0] * self.size, likelihood=likelihood)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a member's noise is the standard deviation of its prediction."""
+        return not self.warp and type(self.likelihood) is Normal
 
     @property
     def size(self) -> int:
@@ -101,6 +118,11 @@ class Targets:
             values = _tables.as_numbers(y, "y")
             if values.shape[1:] != (self.size,):
                 raise ValueError(f"y must have shape [rows, {self.size}], got {list(np.shape(y))}.")
+            if self.likelihood.is_for_counts and values.min() < 0:
+                raise ValueError(
+                    f"y has {values.min():g}, but held only counts when it was fitted. Drop such "
+                    "rows, or fit again with them."
+                )
             values = self.warp(values) if self.warp else values
             return tf.constant((values - self.center) / self.scale, tf.float32)
         labels = _tables.as_labels(y)
@@ -134,13 +156,13 @@ class Targets:
         return tf.clip_by_value(means, low, high), tf.minimum(noise, self.warp.most_noise / scale)
 
     def distribution(self, means: tf.Tensor, noise: tf.Tensor) -> tfd.Distribution:
-        """That of y, if its standardised value is normal. Several outputs lie on the last axis."""
+        """That of y, from a member's standardised outputs. Several outputs lie on the last axis."""
         center, scale = (tf.constant(x, means.dtype) for x in (self.center, self.scale))
         if self.size == 1:
             center, scale = center[0], scale[0]
         means, noise = means * scale + center, noise * scale
         if not self.warp:
-            return tfd.Normal(means, noise)
+            return self.likelihood.distribution(means, noise)
         origin, width = (tf.constant(x, means.dtype) for x in (self.warp.origin, self.warp.width))
         return tfd.JohnsonSU(-means / noise, 1 / noise, origin, width)
 

@@ -90,8 +90,9 @@ class WeightSpace:
             if noise is None:
                 made_up = tfd.OneHotCategorical(outputs, dtype=tf.float32).sample(seed=target_seed)
             else:
-                means, spreads = self.model.normals(outputs, noise)
-                made_up = means + spreads * tf.random.stateless_normal(means.shape, target_seed)
+                made_up = self.model.y.likelihood.sample(
+                    *self.model.normals(outputs, noise), target_seed
+                )
             weights *= self._emphasis(outputs, evenly)
             # Under random signs, the square of a sum is on average the sum of the squares.
             factors = tf.sqrt(weights) * tfp.random.rademacher(outputs.shape[:2], seed=sign_seed)

@@ -41,7 +41,7 @@ def fit_dp(
 
     Args:
       x: `[rows]` or `[rows, ...]`: an array, a pandas object or a tensor, in any units. Columns
-        may hold text, categories, truth values, dates and gaps.
+        may hold text, categories, truth values, amounts with units, dates, durations and gaps.
       y: `[rows]`, or `[rows, outputs]` for regression.
       task: "regression" or "classification". By default text, truth values and pandas
         categories are classes, and numbers, integers too, are measurements.
@@ -58,7 +58,8 @@ def fit_dp(
       truncation: Prior atoms in a draw; see `DirichletProcess`.
       loss: Maps `(targets, outputs)`, each `[members, rows, outputs]`, to `[members, rows]` or to
         one value for each output. Targets are standardised, or one-hot. By default the squared
-        error, weighted by the noise where that varies, or the cross-entropy.
+        error, weighted by the noise where that varies; the cross-entropy; or, for counts, the
+        negative binomial's.
       num_members: Posterior draws.
       num_steps: Of Adam. By default the number of rows, but from 2,500 to 6,000.
       batch_size: Atoms that each member draws, by weight, for a step: 64, or 128 from 5,000 rows.
@@ -72,7 +73,15 @@ def fit_dp(
     check_number("concentration", concentration, low=0)
     x, y, weights = weigh(x, y, sample_weight)
     model, inputs, targets = Model.prepare(
-        x, y, task, network, noise, may_embed=True, may_warp=not loss, may_vary=not loss
+        x,
+        y,
+        task,
+        network,
+        noise,
+        may_embed=True,
+        may_warp=not loss,
+        may_vary=not loss,
+        counts="ignore" if loss or base_distribution is not None else "any",
     )
     fold_seed, draw_seed, start_seed, fit_seed = _seeds.split(_seeds.as_pair(seed), 4)
     folds = Folds.make(model, weights, num_members, early_stopping, fold_seed)
@@ -134,7 +143,9 @@ class _Examples(tfd.Distribution):
         x_seed, y_seed = _seeds.split(seed)
         x = tf.random.stateless_normal([n, *model.x.shape], x_seed, stddev=_BASE_WIDTH)
         y = tf.random.stateless_normal([n, model.y.size], y_seed)
-        return x, y if model.y.classes is None else tf.one_hot(tf.argmax(y, -1), y.shape[1])
+        if model.is_regression:
+            return x, model.y.likelihood.prior_targets(y)
+        return x, tf.one_hot(tf.argmax(y, -1), y.shape[1])
 
     def _converted(self, sample: Any) -> tuple[tf.Tensor, tf.Tensor]:
         model = self._model

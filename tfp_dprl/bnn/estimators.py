@@ -1,5 +1,6 @@
 """The fits as scikit-learn estimators."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,10 @@ class _Estimator(base.BaseEstimator):
     def _read(self, x: Any, *, reset: bool) -> Any:
         if not isinstance(x, pd.DataFrame):
             return validation.validate_data(self, x, reset=reset, ensure_all_finite="allow-nan")
-        if not reset and set(getattr(self, "feature_names_in_", [None])) <= set(x.columns):
-            x = x[self.feature_names_in_]
+        if not reset and hasattr(self, "feature_names_in_"):
+            names = list(self.feature_names_in_)
+            with contextlib.suppress(ValueError):  # scikit-learn says which columns are missing.
+                x = _tables.select(x, names).set_axis(names, axis=1)
         return validation.validate_data(self, x, reset=reset, skip_check_array=True)
 
     def _fit(self, x: Any, y: np.ndarray, sample_weight: Any, task: str) -> None:
@@ -98,6 +101,8 @@ class Regressor(base.RegressorMixin, base.MultiOutputMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Regressor":
         """Only the methods "dp" and "ensemble" take `sample_weight`."""
+        if y is not None and np.asarray(y).dtype.kind in "mM":
+            raise ValueError("y holds dates or durations: convert it to numbers, in your own unit.")
         y = self._targets(y, dtype=np.float64)
         self._fit(X, y, sample_weight, "regression")
         self._is_flat = y.ndim == 1

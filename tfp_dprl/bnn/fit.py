@@ -11,10 +11,10 @@ from tensorflow_probability import distributions as tfd
 
 from tfp_dprl import _archives
 from tfp_dprl._checks import check_fraction, check_size
-from tfp_dprl.bnn import _architectures, _serving
+from tfp_dprl.bnn import _architectures, _count_distributions, _serving
 from tfp_dprl.bnn._model import Model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Uncertainty(NamedTuple):
@@ -87,8 +87,9 @@ class Fit:
         """The distribution of y, with batch shape `[rows]`. It is float32 unless that would blur y.
 
         For regression it is a mixture of normals, or of `JohnsonSU`s if y was warped, with a vector
-        event if y had several columns. For classes it is a `FiniteDiscrete` over the labels or, if
-        they are text, over their indices in `classes`.
+        event if y had several columns. Counts get negative binomials, or normals that stop at 0.
+        For classes it is a `FiniteDiscrete` over the labels or, if they are text, over their
+        indices in `classes`.
         """
         outputs, y = self._outputs(x), self._model.y
         if self._levels is None:
@@ -109,11 +110,22 @@ class Fit:
         return self.classes[np.argmax(self.predict(x).logits, -1)]
 
     def interval(self, x: Any, level: float = 0.9) -> tuple[tf.Tensor, tf.Tensor]:
-        """The ends of the central interval that holds y with probability `level`."""
+        """The ends of the central interval that holds y with probability `level`.
+
+        For counts it holds y with at least that probability, ends included.
+        """
         check_fraction("level", level)
         if self._levels is None:
             raise ValueError("Classes have no intervals: use predict(x).probs_parameter().")
-        members = tfd.Normal(*self._normals(self._outputs(x)))
+        y, normals = self._model.y, self._normals(self._outputs(x))
+        if y.likelihood.is_for_counts:
+            counts = y.distribution(*normals)
+            low, high = (
+                _squeezed(_count_distributions.mixture_quantile(counts, (1 + side * level) / 2))
+                for side in (-1, 1)
+            )
+            return low, high
+        members = tfd.Normal(*normals)
 
         def quantile(probability: float) -> tf.Tensor:
             # The mixture's quantile lies among the members' own: bisect to float32's precision.
@@ -123,7 +135,7 @@ class Fit:
                 middle = (low + high) / 2
                 is_low = tf.reduce_mean(members.cdf(middle), 0) < probability
                 low, high = tf.where(is_low, middle, low), tf.where(is_low, high, middle)
-            return _squeezed(self._model.y.in_own_units((low + high) / 2))
+            return _squeezed(y.in_own_units((low + high) / 2))
 
         return quantile((1 - level) / 2), quantile((1 + level) / 2)
 
@@ -145,9 +157,10 @@ class Fit:
         `[rows, ...]`: in float32, unless that would blur a column.
 
         If x was a DataFrame, `predict_columns` takes a dict of its columns, each `[rows]`: numbers
-        and truth values in float64, with NaN for a gap, and categories and ISO 8601 dates as
-        strings, with "" for a gap. The signature `columns` takes the same by keyword, with "_" for
-        any character that a name cannot have. It is the default if x held more than numbers.
+        and truth values in float64, with NaN for a gap, and all else as strings, with "" for a
+        gap. Timedeltas may be text or seconds. The signature `columns` takes the same by keyword,
+        with timedeltas in seconds and "_" for any character that a name cannot have. It is the
+        default if x held more than numbers.
         """
         module = tf.Module()
         module.parameters = tf.Variable(self._parameters, trainable=False)

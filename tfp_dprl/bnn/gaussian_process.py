@@ -39,7 +39,9 @@ def fit_gp(
 
     The arguments are those of `fit_dp`.
     """
-    model, inputs, targets = Model.prepare(x, y, "regression", None, noise, may_vary=False)
+    model, inputs, targets = Model.prepare(
+        x, y, "regression", None, noise, may_vary=False, counts="normal"
+    )
     num_rows = len(inputs)
     if num_rows > MAX_ROWS or targets.shape[1] != 1:
         raise ValueError(

@@ -26,18 +26,18 @@ def evaluate(fit: Fit, x: Any, y: Any, *, level: float = 0.9) -> dict[str, float
     check_fraction("level", level)
     outputs, targets = _outputs_and_targets(fit, x, y)
     if fit.classes is None:
-        normals = tfd.Normal(*fit._normals(outputs))
-        log_likelihoods = tf.reduce_sum(normals.log_prob(tf.cast(targets, normals.dtype)), -1)
+        members, values, log_jacobian = _members_and_values(fit, outputs, targets, y)
+        log_likelihoods = tf.reduce_sum(members.log_prob(values), -1)
     else:
-        log_likelihoods = fit._model.log_likelihood(outputs, targets, None)
-    nll = -np.mean(tfp.math.reduce_logmeanexp(log_likelihoods, 0))
-    nll -= fit._model.y.log_jacobian(targets) / len(targets)
+        log_likelihoods, log_jacobian = fit._model.log_likelihood(outputs, targets, None), 0.0
+    nll = -np.mean(tfp.math.reduce_logmeanexp(log_likelihoods, 0)) - log_jacobian / len(targets)
     if fit.classes is None:
         mean, _ = fit._moments(tf.cast(outputs, tf.float64))
         errors = np.reshape(mean, targets.shape) - _tables.as_numbers(y, "y")
-        needed = _level_needed(fit, outputs, targets)
-        scores = {"rmse": np.sqrt(np.mean(errors**2)), "coverage": np.mean(needed <= level)}
-        gap = np.mean(abs(_coverages(needed) - _LEVELS))
+        below, up_to = _ranks(members, values)
+        is_covered = (up_to >= (1 - level) / 2) & (below <= (1 + level) / 2)
+        scores = {"rmse": np.sqrt(np.mean(errors**2)), "coverage": np.mean(is_covered)}
+        gap = np.mean(abs(_coverages(below, up_to) - _LEVELS))
     else:
         confidence, accuracy, shares = _reliability(outputs, targets)
         scores, gap = {"accuracy": shares @ accuracy}, shares @ abs(confidence - accuracy)
@@ -52,7 +52,8 @@ def calibration_curve(fit: Fit, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]
     """
     outputs, targets = _outputs_and_targets(fit, x, y)
     if fit.classes is None:
-        return _LEVELS.copy(), _coverages(_level_needed(fit, outputs, targets))
+        members, values, _ = _members_and_values(fit, outputs, targets, y)
+        return _LEVELS.copy(), _coverages(*_ranks(members, values))
     confidence, accuracy, _ = _reliability(outputs, targets)
     return confidence, accuracy
 
@@ -62,14 +63,32 @@ def _outputs_and_targets(fit: Fit, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor
     return fit._outputs(x), targets
 
 
-def _level_needed(fit: Fit, outputs: tf.Tensor, targets: tf.Tensor) -> np.ndarray:
-    """The level of the narrowest central interval that holds each target."""
-    normals = tfd.Normal(*fit._normals(outputs))
-    return abs(2 * np.mean(normals.cdf(tf.cast(targets, normals.dtype)), 0) - 1)
+def _members_and_values(
+    fit: Fit, outputs: tf.Tensor, targets: tf.Tensor, y: Any
+) -> tuple[tfd.Distribution, tf.Tensor, float]:
+    """The members' predictions and y on one scale, and what y's own adds to the log density."""
+    y_map, (means, noise) = fit._model.y, fit._normals(outputs)
+    if y_map.likelihood.is_for_counts:
+        values = tf.constant(_tables.as_numbers(y, "y"), means.dtype)
+        return y_map.distribution(means, noise), values, 0.0
+    return tfd.Normal(means, noise), tf.cast(targets, means.dtype), y_map.log_jacobian(targets)
 
 
-def _coverages(needed: np.ndarray) -> np.ndarray:
-    return np.array([np.mean(needed <= level) for level in _LEVELS])
+def _ranks(members: tfd.Distribution, values: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of less than each value, and of no more than it."""
+    up_to = np.mean(members.cdf(values), 0)
+    if isinstance(members, tfd.Normal):
+        return up_to, up_to
+    return np.mean(members.cdf(np.nextafter(values, values - 1) - 1e-6), 0), up_to
+
+
+def _coverages(below: np.ndarray, up_to: np.ndarray) -> np.ndarray:
+    """A count that straddles an interval's end is covered in part."""
+
+    def share_under(rank: float) -> float:
+        return np.mean(np.clip((rank - below) / np.maximum(up_to - below, 1e-12), 0, 1))
+
+    return np.array([share_under((1 + p) / 2) - share_under((1 - p) / 2) for p in _LEVELS])
 
 
 def _reliability(logits: tf.Tensor, targets: tf.Tensor) -> tuple[np.ndarray, ...]:

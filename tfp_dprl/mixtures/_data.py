@@ -4,43 +4,49 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tfp_dprl import _tables
 
 MAX_PRODUCTS = 2**27
 _MAX_SPREADS = 1e5  # From the centre. The sums of squares must keep a cluster's width beside it.
-_LEAST_BLUR = 1e-5  # In spreads, so that columns which depend on each other exactly can be fitted.
 
 
 @dataclasses.dataclass(frozen=True)
 class Units:
-    """The sampler sees (x - centre) / spread."""
+    """The sampler sees (x - centre) / spread, with x as each column's reader gives it."""
 
     columns: list[str] | None
     centre: np.ndarray
     spread: np.ndarray
+    readers: list[_tables.Reader]
 
     def vectors(self, x: Any) -> np.ndarray:
         """(1, x) for each row. A DataFrame's columns are matched by name."""
-        values = _tables.as_numbers(_tables.select(x, self.columns), "x")
-        if values.shape[1:] != self.centre.shape:
+        table = _tables.as_frame(_tables.select(x, self.columns))
+        if table is None or table.shape[1:] != self.centre.shape:
             raise ValueError(
                 f"x must have shape [rows, {len(self.centre)}] as it had when fitted; "
                 f"got {list(np.shape(x))}."
             )
+        return self.vectors_of(_values(table, self.readers))
+
+    def vectors_of(self, values: np.ndarray) -> np.ndarray:
         return np.c_[np.ones(len(values)), (values - self.centre) / self.spread]
 
 
-def read(x: Any, sample_weight: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The values, `[rows, columns]`, and how many times each row counts."""
-    values = _tables.as_numbers(x, "x")
-    if values.ndim != 2:
-        raise ValueError(f"x must be [rows] or [rows, columns], got shape {list(values.shape)}.")
-    weights = _tables.as_weights(sample_weight, len(values))
-    most = MAX_PRODUCTS // ((values.shape[1] + 1) * (values.shape[1] + 2) // 2 + 16)
+def read(
+    x: Any, sample_weight: Any, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, list[_tables.Reader]]:
+    """The values, `[rows, columns]`, how many times each row counts, and the columns' readers."""
+    table = _tables.as_frame(x)
+    if table is None:
+        raise ValueError(f"x must be [rows] or [rows, columns], got shape {list(np.shape(x))}.")
+    weights = _tables.as_weights(sample_weight, len(table))
+    most = MAX_PRODUCTS // ((table.shape[1] + 1) * (table.shape[1] + 2) // 2 + 16)
     if weights.sum() > most:
         raise ValueError(
-            f"With {values.shape[1]:,} columns the limit is {most:,} rows, and x counts for "
+            f"With {table.shape[1]:,} columns the limit is {most:,} rows, and x counts for "
             f"{weights.sum():,.0f}. Use fewer rows or columns, or scale sample_weight down."
         )
     if weights.sum() < 2:
@@ -49,10 +55,33 @@ def read(x: Any, sample_weight: Any, rng: np.random.Generator) -> tuple[np.ndarr
             "number of rows, so do not normalise sample_weight."
         )
     # Systematic rounding: each count is right on average, and whole weights are kept.
-    return values, np.diff(np.floor(np.r_[0, np.cumsum(weights)] + rng.random())).astype(int)
+    counts = np.diff(np.floor(np.r_[0, np.cumsum(weights)] + rng.random())).astype(int)
+    readers = [_reader(column) for _, column in table.items()]
+    return _values(table, readers), counts, readers
 
 
-def units_of(rows: np.ndarray, columns: list[str] | None) -> Units:
+def _reader(column: pd.Series) -> _tables.Reader:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    reader = _tables.recognise(column)
+    if isinstance(reader, _tables.Date):
+        return dataclasses.replace(reader, cycles=())
+    if isinstance(reader, _tables.Category):
+        raise ValueError(
+            f"x has text or other labels in column {column.name!r}, such as "
+            f"{column.iloc[0]!s:.40}. Convert the column to numbers or drop it."
+        )
+    return _tables.Number() if isinstance(reader, _tables.Empty) else reader
+
+
+def _values(table: pd.DataFrame, readers: list[_tables.Reader]) -> np.ndarray:
+    """A date is its instant, which is the first of its reader's two numbers."""
+    pairs = zip(readers, table.items(), strict=True)
+    parts = [reader.read(column).reshape(len(table), -1)[:, 0] for reader, (_, column) in pairs]
+    return _tables.as_numbers(pd.DataFrame(np.stack(parts, 1), columns=table.columns), "x")
+
+
+def units_of(rows: np.ndarray, columns: list[str] | None, readers: list[_tables.Reader]) -> Units:
     """Robust to outliers, as long as the middle 80% of a column is not one value."""
     low, centre, high = np.quantile(rows, [0.1, 0.5, 0.9], axis=0)
     spread = np.where(high - low > 1e-12 * abs(centre), (high - low) / 2.56, rows.std(0))
@@ -68,18 +97,4 @@ def units_of(rows: np.ndarray, columns: list[str] | None) -> Units:
             f"x has {rows[row, column]:g} in column {names[column].item()!r}, over "
             f"{_MAX_SPREADS:,.0f} spreads from the rest. Drop it, or take the column's logarithm."
         )
-    return Units(columns, centre, spread)
-
-
-def blurred(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Spreads the values of a column with ties over the step that they were rounded to.
-
-    Otherwise the likeliest clusters would be infinitely thin ones on the repeated values.
-    """
-    steps = np.full(rows.shape[1], _LEAST_BLUR)
-    for index, column in enumerate(rows.T):
-        gaps = np.diff(np.sort(column))
-        if (is_tie := gaps < 1e-9).any():
-            step = np.quantile(gaps[~is_tie], 0.25, method="lower")
-            steps[index] = max(step, _LEAST_BLUR)
-    return rows + steps * rng.uniform(-0.5, 0.5, rows.shape)
+    return Units(columns, centre, spread, readers)

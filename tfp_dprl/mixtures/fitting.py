@@ -9,7 +9,7 @@ from tensorflow_probability import distributions as tfd
 
 from tfp_dprl import _progress, _seeds, _tables
 from tfp_dprl._checks import check_count
-from tfp_dprl.mixtures import _chain, _data, _split_merge, priors
+from tfp_dprl.mixtures import _chain, _data, _split_merge, _ties, priors
 from tfp_dprl.mixtures._moments import Rows
 from tfp_dprl.mixtures._record import Record
 from tfp_dprl.mixtures.result import Mixture
@@ -37,6 +37,7 @@ def fit(
 
     Args:
       x: `[rows]` or `[rows, columns]` of numbers in any units: an array or a pandas object.
+        Dates and durations count in seconds.
       sample_weight: How many times each row was seen. A fraction is rounded up or down at random.
       concentration: A number, or a `tfd.Gamma` prior on it. By default Gamma(2, 2).
       base: The prior on a cluster. By default it is scaled to the data, and learns how wide the
@@ -58,18 +59,18 @@ def fit(
     entropy = np.random.SeedSequence(_seeds.as_pair(seed).numpy().view(np.uint32).tolist())
     rng, *chain_rngs = map(np.random.default_rng, entropy.spawn(num_chains + 1))
 
-    values, counts = _data.read(x, sample_weight, rng)
+    values, counts, readers = _data.read(x, sample_weight, rng)
     repeated = np.repeat(values, counts, 0)
-    units = _data.units_of(repeated, _tables.column_names(x))
+    units = _data.units_of(repeated, _tables.column_names(x), readers)
     start = priors.first_base(values.shape[1])
     if base is not None:
         mean, start = base._in_units(units.spread)
         units = dataclasses.replace(units, centre=mean)
-    rows = Rows(_data.blurred((repeated - units.centre) / units.spread, rng))
+    rows = Rows(_ties.blurred((repeated - units.centre) / units.spread, units.spread, rng))
     chains = [_chain.Chain(rows, prior, base is None, own, start, prior.mean) for own in chain_rngs]
 
     rounds = np.clip(_MOST_ROUNDS * _ROWS_FOR_ALL_ROUNDS // len(rows), 1, _MOST_ROUNDS)
-    record = Record(units.vectors(values), counts, rng)
+    record = Record(units.vectors_of(values), counts, rng)
     with _progress.late_bar(progress, desc="Sampling", unit=" sweeps") as bar:
         for index in range(num_warmup):
             if num_warmup // 8 < index < num_warmup // 2:

@@ -7,13 +7,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from tfp_dprl import _archives
+from tfp_dprl import _archives, _tables
 from tfp_dprl._checks import MAX_VALUES, check_count
 from tfp_dprl.mixtures._data import Units
 from tfp_dprl.mixtures._moments import Base
 from tfp_dprl.mixtures._record import MAX_R_HAT, Draws, r_hats
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class ConvergenceError(RuntimeError):
@@ -113,7 +113,8 @@ class Mixture:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file for `load`: arrays and JSON, with no code. It holds the fitted rows."""
         units = self._units
-        header = {"format_version": FORMAT_VERSION, "mixture": {"columns": units.columns}}
+        table = {"columns": units.columns, "readers": list(map(_tables.describe, units.readers))}
+        header = {"format_version": FORMAT_VERSION, "mixture": table}
         data = {"values": self._values, "counts": self._counts}
         scales = {"centre": units.centre, "spread": units.spread}
         _archives.write(path, header, data | scales | self._draws._asdict())
@@ -132,6 +133,8 @@ class Mixture:
 def load(path: str | os.PathLike[str]) -> Mixture:
     """Restores what `Mixture.save` wrote. Nothing in the file is run."""
     header, arrays = _archives.read(path, "Mixture.save", "mixture", FORMAT_VERSION)
-    units = Units(header["mixture"]["columns"], arrays["centre"], arrays["spread"])
+    table, centre = header["mixture"], arrays["centre"]
+    readers = table.get("readers", [{"kind": "number"}] * len(centre))  # Version 1 had no others.
+    units = Units(table["columns"], centre, arrays["spread"], list(map(_tables.restore, readers)))
     draws = Draws(*(arrays[name] for name in Draws._fields))
     return Mixture(arrays["values"], arrays["counts"], units, draws)

@@ -80,31 +80,6 @@ def as_labels(table: Any) -> np.ndarray:
     return np.array(values)
 
 
-def holds_labels(table: Any) -> bool:
-    """Whether `y` is categories, truth values or text, and not measurements."""
-    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [getattr(table, "dtype", None)]
-    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes):
-        return True
-    values = as_array(table, "y").ravel()
-    kind = pd.api.types.infer_dtype(values, skipna=True)
-    if kind == "string":
-        distinct = pd.Series(values).drop_duplicates()
-        refuse_numbers_in_text(distinct, "y", 'pass task="classification" if these are labels')
-    return kind in ("string", "bytes", "boolean")
-
-
-def refuse_numbers_in_text(distinct: pd.Series, name: str, otherwise: str) -> None:
-    """A numeric column with one "?" in it, or with commas, is read from a CSV file as all text."""
-    bare = distinct.astype(str).str.replace(r"[\s,%$€£]", "", regex=True)
-    numeric = pd.to_numeric(bare, errors="coerce").notna()
-    if numeric.sum() > 10 and numeric.mean() > 0.5:
-        example = distinct[~numeric].iloc[0] if not numeric.all() else distinct.iloc[0]
-        raise ValueError(
-            f"{name} is text, such as {example!r}, but mostly reads as numbers. Convert it with "
-            f"pandas.to_numeric or read_csv's na_values, decimal and thousands, or {otherwise}."
-        )
-
-
 def as_frame(table: Any) -> pd.DataFrame | None:
     """x as columns, or None if its rows have more than one axis."""
     if isinstance(table, pd.Series | pd.Index | pd.Categorical):
@@ -120,9 +95,18 @@ def select(table: Any, columns: list[str] | None) -> Any:
     names = column_names(table)
     if not names or not columns or names == columns:
         return table
-    if unmatched := [name for name in columns if names.count(name) != 1]:
+    places = [_places(name, names, columns) for name in columns]
+    if unmatched := [name for name, own in zip(columns, places, strict=True) if len(own) != 1]:
         raise ValueError(f"x must have each fitted column once, but lacks {unmatched}.")
-    return table.iloc[:, [names.index(name) for name in columns]]
+    return table.iloc[:, [place for (place,) in places]]
+
+
+def _places(name: str, names: list[str], fitted: list[str]) -> list[int]:
+    """Where it is among `names`: as it stands, or else but for letter case and outer spaces."""
+    if name in names:
+        return [place for place, other in enumerate(names) if other == name]
+    key = name.strip().casefold()
+    return [i for i, n in enumerate(names) if n.strip().casefold() == key and n not in fitted]
 
 
 def take(table: Any, rows: np.ndarray) -> Any:
