@@ -30,7 +30,8 @@ _OWN_WARNINGS = r"The setting \w+ is retired|Migrated a checkpoint"
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    arguments = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = _parser().parse_args(words, argparse.Namespace(words=words))
     # TensorFlow's import and tracing make millions of lasting objects. Searching them for garbage
     # at the usual rate, and again on the way out, would take three seconds.
     gc.set_threshold(100_000)
@@ -52,8 +53,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:  # Most likely from the user's environment.
         if arguments.verbose:
             raise
-        text = f"{type(error).__name__}: {error}"
-        print(f"tfp-dprl: error: {text} (--verbose shows the traceback)", file=sys.stderr)
+        from tfp_dprl.experiments.running import describe_error
+
+        print(
+            f"tfp-dprl: error: {describe_error(error)} (--verbose shows the traceback)",
+            file=sys.stderr,
+        )
         return _FAILED
 
 
@@ -114,7 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, metavar="S", help="for agent and environment (default: 0)")
     add_run_options(add)
     add("--out", type=_path, metavar="DIR", help="the run's folder (default: a new one in runs/)")
-    add("--resume", action="store_true", help="continue the run in that folder exactly")
+    add("--resume", action="store_true", help="continue the run in that folder")
     add("--tensorboard", action="store_true", help="write summaries to DIR/tensorboard")
     add(
         "--checkpoint-seconds",
@@ -129,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
     add("folder", type=_path, metavar="DIR", help="the run's folder")
     add("--episodes", type=int, default=20, metavar="N", help="how many to play (default: 20)")
     add("--seed", type=int, default=0, metavar="S", help="for the environment (default: 0)")
-    add("--env", metavar="ENV", help="play here, and not in the run's own environment")
+    add("--env", metavar="ENV", help="play here; needed if the run's names a module or a path")
     add("--video", type=_path, metavar="FILE", help="record the first episode as .gif or .mp4")
     add("--best", action="store_true", help="play the policy that --evaluate-every kept")
     add(
@@ -187,11 +192,9 @@ def _quiet() -> Iterator[None]:
         try:
             with open(os.devnull, "w") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
-                import tensorflow as tf
-
                 importlib.import_module("tfp_dprl.experiments")
                 # XLA announces its first compilation, which would cut through the progress bar.
-                tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
+                importlib.import_module("tfp_dprl._xla").available()
         finally:
             os.dup2(original, 2)
             os.close(original)
@@ -212,7 +215,7 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     from tfp_dprl.environments.names import parse_assignment
-    from tfp_dprl.experiments import RunConfig, config, folders, run
+    from tfp_dprl.experiments import RunConfig, config, folders, run, running
 
     wanted = RunConfig(
         arguments.agent,
@@ -233,19 +236,35 @@ def _run(arguments: argparse.Namespace) -> int:
             progress=True,
         )
     except KeyboardInterrupt:
-        if (out / folders.SUMMARY).exists():
-            saved = folders.read_summary(out)["checkpoint_episode"] or 0
-            print(f"{out} is saved up to episode {saved:,}. To continue, add --resume.")
+        _say_how_to_resume(out, _summary_in(out))
         raise
     except Exception as error:
-        # The summary also says at which step.
-        failure = (out / folders.SUMMARY).exists() and folders.read_summary(out).get("error")
-        if isinstance(error, ValueError | OSError) or arguments.verbose or not failure:
+        # If the run has failed of this error, its summary also says at which step.
+        left, cause = _summary_in(out), running.describe_error(error).rstrip(". ")
+        if arguments.verbose or not str(left.get("error")).startswith(cause):
             raise
-        print(f"tfp-dprl: error: {failure} --verbose shows the traceback.", file=sys.stderr)
-        return _FAILED
+        _say_how_to_resume(out, left)
+        is_refusal = isinstance(error, ValueError | ImportError | OSError)
+        hint = "" if is_refusal else " --verbose shows the traceback."
+        print(f"tfp-dprl: error: {left['error']}{hint}", file=sys.stderr)
+        return _REFUSED if is_refusal else _FAILED
     print(_closing_summary(summary, out))
     return 0
+
+
+def _summary_in(out: pathlib.Path) -> dict[str, Any]:
+    """Empty if there is no sound one."""
+    from tfp_dprl.experiments import folders
+
+    try:
+        return folders.read_summary(out)
+    except (ValueError, OSError):
+        return {}
+
+
+def _say_how_to_resume(out: pathlib.Path, summary: dict[str, Any]) -> None:
+    if (saved := summary.get("checkpoint_episode")) is not None:
+        print(f"{out} is saved up to episode {saved:,}. To continue, add --resume.")
 
 
 def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -293,11 +312,18 @@ def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
 
 
 def _evaluate(arguments: argparse.Namespace) -> int:
-    from tfp_dprl.experiments import evaluate, folders
+    from tfp_dprl.experiments import evaluate, folders, stored_runs
 
     names = ("episodes", "seed", "video", "best", "max_steps")
     options = {name: getattr(arguments, name) for name in names}
-    result = evaluate(arguments.folder, environment=arguments.env, progress=True, **options)
+    try:
+        result = evaluate(arguments.folder, environment=arguments.env, progress=True, **options)
+    except stored_runs.UnnamedEnvironment as refusal:
+        if not refusal.environment.isprintable():  # A terminal would not show what it says.
+            raise
+        command, *rest = arguments.words
+        line = shlex.join(["tfp-dprl", command, "--env", refusal.environment, *rest])
+        raise ValueError(f"{refusal.cause}: {line}") from None
     error = result["standard_error"]
     spread = "" if error is None else f" +- {error:.2g} (standard error)"
     rows = [

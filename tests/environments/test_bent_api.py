@@ -52,3 +52,34 @@ def test_several_rewards_are_refused():
     environment.reset()
     with pytest.raises(ValueError, match="must be one number"):
         environment.step(0)
+
+
+@pytest.mark.parametrize(
+    ("seen", "message"),
+    [
+        ({"on": [1, 0, 1], 7: 0}, r"observation\['on'\] has the shape \(3,\), but .* \(2,\)"),
+        ({"on": [1, 0]}, "lacks the key '7'"),
+        ({"on": [1, 0], 7: 2.5}, "holds 2.5"),
+        ({"on": [1, 300], 7: 0}, "holds 300"),
+        ({"on": [1, 0], 7: None}, "is None"),
+        ([1, 0], "lacks the key"),
+    ],
+)
+def test_an_observation_that_does_not_fit_its_space_is_named(seen, message):
+    task = Bent()
+    task.reset = lambda seed: (seen, {})
+    with pytest.raises(ValueError, match=message):
+        environments.from_gym(task, seed=0).reset()
+
+
+@pytest.mark.parametrize("where", ["info", "observation"])
+@pytest.mark.parametrize("kind", [tuple, list])
+def test_a_mask_may_come_in_parts(kind, where):
+    task, mask = Bent(), {"legal": kind([[1, 0], np.int8([0, 1, 1])])}
+    task.action_space = spaces.MultiDiscrete([2, 3])
+    parts = {"legal": spaces.Tuple([spaces.MultiBinary(2), spaces.MultiBinary(3)])}
+    is_seen = where == "observation"
+    task.observation_space = spaces.Dict({"x": spaces.Discrete(2), **(parts if is_seen else {})})
+    task.reset = lambda seed: ({"x": 1} | mask, {}) if is_seen else ({"x": 1}, mask)
+    step = environments.from_gym(task, seed=0, mask="legal").reset()
+    assert step.observation["legal"].tolist() == [1, 0, 0, 1, 1]

@@ -25,7 +25,13 @@ def assert_same(left, right):
     tf.nest.map_structure(np.testing.assert_array_equal, left, right)
 
 
-@pytest.mark.parametrize("name", [*FIRST_IDS, "gym:CartPole-v1", "gym:Blackjack-v1"])
+SIMPLE = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Blackjack-v1", "FrozenLake-v1"]
+SIMPLE += ["CliffWalkingSlippery-v1", "Taxi-v4,is_rainy=true,fickle_passenger=true"]
+
+
+@pytest.mark.parametrize(
+    "name", [*FIRST_IDS, *(f"gym:{name},max_episode_steps=50" for name in SIMPLE)]
+)
 def test_meets_its_specs_and_resumes_from_json(name):
     env = environments.load_py(name, seed=3)
     utils.validate_py_environment(env, episodes=1)
@@ -35,6 +41,17 @@ def test_meets_its_specs_and_resumes_from_json(name):
     assert_same(play(env, 60, seed=1), play(resumed, 60, seed=1))
     if not name.startswith("gym:"):
         assert resumed.bsuite_info() == env.bsuite_info()
+
+
+def test_a_bsuite_state_of_an_earlier_release_is_restored():
+    env, resumed = (environments.load_py("catch/0", seed=seed) for seed in (3, 4))
+    generator = np.random.RandomState(3).get_state()
+    origin = {"generators": [generator], "totals": {"total_regret": 6.0}}
+    resumed.set_state({"origin": origin, "actions": [0, 2]})
+    for action in (None, 0, 2):
+        env.step(action)
+    assert_same(play(env, 30), play(resumed, 30))
+    assert resumed.bsuite_info()["total_regret"] == env.bsuite_info()["total_regret"] + 6
 
 
 def test_reference_is_bsuites_own_stream():

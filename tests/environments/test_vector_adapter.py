@@ -55,10 +55,55 @@ def test_one_that_resets_every_copy_is_refused():
         def reset(self, *, seed=None, options=None):
             return super().reset(seed=seed)
 
-    env = environments.from_gym(Deaf([Countdown] * 4, autoreset_mode="SameStep"), seed=0)
+    env = environments.from_gym(Deaf([Countdown] * 4, autoreset_mode="Disabled"), seed=0)
     with pytest.raises(ValueError, match="reset more copies"):
         for _ in range(20):
             env.step([0] * 4)
+
+
+class Native(gymnasium.vector.VectorEnv):
+    """Steps all its copies as one array, and gives no more in `info` than it must."""
+
+    single_observation_space = single_action_space = gymnasium.spaces.Discrete(3)
+
+    def __init__(self, num_envs, mode):
+        self.num_envs, self.metadata = num_envs, {"autoreset_mode": mode}
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(self.num_envs, int), {"legal": [(1, 0, 1)] * self.num_envs, "speed": 2.0}
+
+    def step(self, action):
+        observation, info = self.reset()
+        ends = [True] * self.num_envs
+        return observation, action, np.logical_not(ends), ends, info | {"final_obs": action}
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.DISABLED])
+def test_copies_that_cannot_sit_a_step_out_are_refused(mode):
+    with pytest.raises(ValueError, match="autoreset on the next step"):
+        environments.from_gym(Native(2, mode))
+
+
+def test_optional_keys_of_info_may_be_left_out():
+    env = environments.from_gym(Native(1, AutoresetMode.SAME_STEP), mask="legal")
+    assert env.reset().observation["legal"].tolist() == [[1, 0, 1]]
+    last, first = env.step([2]), env.step([1])
+    assert (last.step_type, last.observation["state"], last.discount) == (2, 2, 1)
+    assert (first.step_type, first.observation["state"], first.reward) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_an_action_that_is_changed_in_place_stays_the_callers(mode):
+    class Doubling(gymnasium.ActionWrapper):
+        def action(self, action):
+            action *= 2
+            return action
+
+    vector = SyncVectorEnv([lambda: Doubling(gymnasium.make("Pendulum-v1"))], autoreset_mode=mode)
+    env, action = environments.from_gym(vector), np.float32([[0.5]])
+    env.reset()
+    env.step(action)
+    assert action == 0.5 and vector.envs[0].unwrapped.last_u == 1
 
 
 @pytest.mark.parametrize(

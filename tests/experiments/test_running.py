@@ -59,6 +59,12 @@ class Corridor(gymnasium.Env):
         reward = np.nan if self.steps == self.nan_at else self.np_random.random() * action
         return int(self.np_random.integers(4)), reward, False, False, {}
 
+    def get_state(self):
+        return self.steps
+
+    def set_state(self, state):
+        self.steps = state
+
 
 gymnasium.register("Corridor-v0", Corridor, max_episode_steps=100, disable_env_checker=True)
 

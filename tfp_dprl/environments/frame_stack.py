@@ -55,14 +55,18 @@ class _FrameStack(wrappers.PyEnvironmentBaseWrapper):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._env.set_state(state["environment"])
-        self._current_time_step = None
-        if state["frames"] is not None:
-            pairs = zip(state["frames"], tf.nest.flatten(self._spec), strict=True)
-            stacks = tf.nest.pack_sequence_as(self._spec, [np.array(x, s.dtype) for x, s in pairs])
-            self._current_time_step = self._env.current_time_step()._replace(observation=stacks)
+        step = self._env.current_time_step()
+        if step is None or step.is_first():
+            self._current_time_step = step and self._filled(step)
+            return
+        pairs = zip(state["frames"], tf.nest.flatten(self._spec), strict=True)
+        stacks = tf.nest.pack_sequence_as(self._spec, [np.array(x, s.dtype) for x, s in pairs])
+        self._current_time_step = step._replace(observation=stacks)
 
     def _reset(self) -> ts.TimeStep:
-        step = self._env.reset()
+        return self._filled(self._env.reset())
+
+    def _filled(self, step: ts.TimeStep) -> ts.TimeStep:
         stacks = tf.nest.map_structure(lambda x: np.stack([x] * self._frames), step.observation)
         return step._replace(observation=stacks)
 

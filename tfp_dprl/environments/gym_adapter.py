@@ -4,16 +4,18 @@ import itertools
 import multiprocessing
 import os
 import sys
+import warnings
 from typing import Any, Literal
 
 import gym
 import numpy as np
 from tf_agents.environments import py_environment
+from tf_agents.trajectories import time_step as ts
 
-from tfp_dprl import _seeds
-from tfp_dprl.environments import names, spaces
+from tfp_dprl import _progress, _seeds
+from tfp_dprl.environments import gym_state, names, plain, spaces
+from tfp_dprl.environments.adapter import Adapter
 from tfp_dprl.environments.masks import Mask
-from tfp_dprl.environments.replayable import ReplayableEnvironment
 from tfp_dprl.environments.vector_adapter import VectorEnvironment
 
 _UNSEEDED = itertools.count()
@@ -32,7 +34,8 @@ def from_gym(
     for a loop that runs in TensorFlow.
 
     Args:
-      environment: What to adapt. A `VectorEnv` may have any autoreset mode.
+      environment: What to adapt. A `SyncVectorEnv` or `AsyncVectorEnv` may have any autoreset mode.
+        Any other `VectorEnv` of several copies must reset on the next step.
       seed: Decides the seed of each episode, or the first of each copy in a `VectorEnv`. "auto"
         counts such calls from 0, so that copies differ and a program still repeats itself. None
         takes one from the system.
@@ -73,7 +76,7 @@ def make(arguments: dict[str, Any]) -> Any:
         ) from error
 
 
-class _GymEnvironment(ReplayableEnvironment):
+class _GymEnvironment(Adapter):
     def __init__(self, environment: Any, entropy: list[int], mask: str | None) -> None:
         action_spec = spaces.action_spec(environment.action_space)
         observation_spec = spaces.spec(environment.observation_space, "observation")
@@ -84,6 +87,8 @@ class _GymEnvironment(ReplayableEnvironment):
         self._entropy = entropy
         self._episodes = 0
         self._info: dict[str, Any] = {}
+        self._is_sound = False  # It has been reset, and has not failed since.
+        self.is_restorable = gym_state.is_offered(environment)
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -94,11 +99,53 @@ class _GymEnvironment(ReplayableEnvironment):
         return self._info
 
     def get_state(self) -> dict[str, Any]:
-        return super().get_state() | {"entropy": self._entropy}
+        own = None
+        if self.is_restorable and self._is_sound:
+            try:
+                own = plain.encode(gym_state.read(self._environment))
+            except Exception as error:  # The run's own state is still worth saving.
+                self._do_without_state("saved", error)
+        counters = {"entropy": self._entropy, "episodes": self._episodes}
+        return super().get_state() | counters | {"own": own}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """Without the environment's own state, an open episode ends where it was, as truncated."""
         self._entropy = state.get("entropy", self._entropy)  # 0.1.0 saved none.
+        if "origin" in state:  # Up to 0.2.0: the episode's number and its actions.
+            self._episodes = state["origin"] + bool(state["actions"])
+            self.reset()
+            return
         super().set_state(state)
+        self._episodes, step = state["episodes"], self._current_time_step
+        if step is None or self._restored(state["own"]):
+            return
+        if step.is_first():  # Nothing has happened in that episode, so it begins again.
+            self._episodes -= 1
+            self.reset()
+        elif step.is_mid():
+            self._current_time_step = step._replace(step_type=ts.StepType.LAST)
+
+    def _restored(self, own: Any) -> bool:
+        if own is None or not self.is_restorable:
+            return False
+        self._start(self._episodes)
+        try:
+            gym_state.write(self._environment, plain.decode(own))
+        except Exception as error:  # It may have changed since, and that must not strand a run.
+            self._do_without_state("restored", error)
+            return False
+        self._is_sound = True
+        return True
+
+    def _do_without_state(self, verb: str, error: Exception) -> None:
+        self.is_restorable = False
+        warnings.warn(
+            f"The environment's state cannot be {verb} ({type(error).__name__}: {error!s:.200}), "
+            "so resuming starts a new episode. get_state() must return numbers, text, arrays, "
+            "lists, tuples and dicts, and set_state() must take them.",
+            _progress.Notice,
+            stacklevel=1,
+        )
 
     def render(self, mode: str = "rgb_array") -> Any:
         return self._environment.render(mode) if self._is_gym else self._environment.render()
@@ -106,22 +153,29 @@ class _GymEnvironment(ReplayableEnvironment):
     def close(self) -> None:
         self._environment.close()
 
-    def _origin(self) -> Any:
-        return self._episodes
+    def _reset(self) -> ts.TimeStep:
+        self._is_sound = False
+        step, self._is_sound = super()._reset(), True
+        return step
 
-    def _set_origin(self, origin: Any) -> None:
-        self._episodes = origin
+    def _step(self, action: Any) -> ts.TimeStep:
+        self._is_sound = False
+        step, self._is_sound = super()._step(action), True
+        return step
 
     def _begin(self) -> Any:
-        seed = names.mix(*self._entropy, self._episodes)
         self._episodes += 1
+        return self._mask.join(self._start(self._episodes - 1), self._info)
+
+    def _start(self, episode: int) -> Any:
+        seed = names.mix(*self._entropy, episode)
         if self._is_gym:
             # Many Gym environments predate `reset(seed=...)`.
             self._environment.seed(seed)
             observation, self._info = self._environment.reset(), {}
         else:
             observation, self._info = self._environment.reset(seed=seed)
-        return self._mask.join(observation, self._info)
+        return observation
 
     def _advance(self, action: Any) -> tuple[bool, float, float, Any]:
         if self._is_gym:

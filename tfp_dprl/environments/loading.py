@@ -74,8 +74,10 @@ def load_py(
 ) -> py_environment.PyEnvironment:
     """Returns one unbatched `PyEnvironment` that runs bsuite's or Gymnasium's own code.
 
-    The arguments are those of `load`. `get_state()` returns plain data from which
-    `set_state()` continues exactly. bsuite's environments also have `bsuite_info()`.
+    The arguments are those of `load`. `get_state()` returns plain data from which `set_state()`
+    continues exactly, if the task offers its state: those of bsuite, Gymnasium's classic control
+    and toy text, and any with `get_state` and `set_state` methods. For another, `set_state()` ends
+    the open episode as truncated. bsuite's environments also have `bsuite_info()`.
     """
     number = _as_number(seed)
     return build(names.parse(name, number), number, 0, frame_stack, mask)

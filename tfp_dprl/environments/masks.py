@@ -29,7 +29,8 @@ class Mask:
         self._size = int(np.broadcast_to(sizes, action_spec.shape).sum())
         self._is_dict = isinstance(observation_spec, dict)
         self._is_observed = self._is_dict and key in observation_spec
-        if not self._is_observed:
+        self._is_kept = self._is_observed and not isinstance(observation_spec[key], tuple)
+        if not self._is_kept:
             flags = specs.BoundedArraySpec([self._size], np.int8, 0, 1, "observation/mask")
             self.observation_spec = self._beside(observation_spec, flags)
 
@@ -37,6 +38,8 @@ class Mask:
         """Checks the mask of one environment's step, and returns the observation with it."""
         if self._key is None:
             return observation
+        if self._is_dict and not isinstance(observation, Mapping):
+            raise ValueError(f"The observation is {observation!r:.60}, but its space is a Dict.")
         source = observation if self._is_observed else info
         if self._key not in source and not is_over:
             known = [*(observation if self._is_dict else ()), *info]
@@ -46,12 +49,15 @@ class Mask:
             )
         mask = source.get(self._key, np.ones(self._size))
         # Gymnasium gives the mask of a MultiDiscrete space in parts.
-        flags = np.hstack(mask) if isinstance(mask, tuple) else np.asarray(mask)
+        has_parts = isinstance(mask, tuple | list) and len(mask) and np.ndim(mask[0])
+        flags = np.hstack(mask) if has_parts else np.asarray(mask)
         if flags.shape != (self._size,) or not np.all((flags == 0) | (flags == 1)):
-            raise ValueError(f"The mask {self._key!r} must be {self._size} zeros or ones: {mask}.")
+            raise ValueError(
+                f"The mask {self._key!r} must be {self._size} zeros or ones: {mask!s:.80}."
+            )
         if not is_over and not flags.any():
             raise ValueError(f"The mask {self._key!r} allows no action. End the episode there.")
-        return observation if self._is_observed else self._beside(observation, flags)
+        return observation if self._is_kept else self._beside(observation, flags)
 
     def _beside(self, observation: Any, flags: Any) -> dict[Any, Any]:
         if self._key == STATE and not self._is_dict:

@@ -170,7 +170,7 @@ def _complete(family: str, given: dict[str, Any], seed: int) -> dict[str, Any]:
         if key.endswith("seed") and given.get(key) is None:
             arguments[key] = seed
         elif key in given:
-            arguments[key] = _checked(family, key, given[key])
+            arguments[key] = checked(family, key, given[key])
         elif parameter.default is not parameter.empty:
             arguments[key] = parameter.default
         else:
@@ -181,7 +181,8 @@ def _complete(family: str, given: dict[str, Any], seed: int) -> dict[str, Any]:
     return arguments
 
 
-def _checked(family: str, key: str, value: Any) -> Any:
+def checked(family: str, key: str, value: Any) -> Any:
+    """Returns an argument of one of bsuite's constructors, unless it is out of range."""
     is_number = type(value) in (int, float) and math.isfinite(value)
     if key in _INTEGER_RANGES:
         low, high = _INTEGER_RANGES[key]

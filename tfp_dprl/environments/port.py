@@ -9,6 +9,8 @@ from tf_agents import specs
 from tf_agents.environments import tf_environment
 from tf_agents.trajectories import time_step as ts
 
+from tfp_dprl import _xla
+
 State: TypeAlias = dict[str, tf.Tensor]
 
 # Keeps the environment's random stream apart from that of an agent with the same seed.
@@ -47,7 +49,9 @@ class Port(tf_environment.TFEnvironment, tf.Module):
             key: tf.Variable(start.get(key, self._full(0)), trainable=False, name=key)
             for key in (*start, *self.totals)
         }
-        self._compiled_step = tf.function(self._step_all, jit_compile=True, autograph=False)
+        self._compiled_step = tf.function(
+            self._step_all, jit_compile=_xla.available(), autograph=False
+        )
 
     @abc.abstractmethod
     def _start(self, draws: list[tf.Tensor]) -> State:

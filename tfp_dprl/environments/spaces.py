@@ -1,5 +1,6 @@
 """The spaces of Gymnasium and Gym as TF-Agents specs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,43 @@ def action_spec(space: Any) -> Any:
     return found
 
 
-def conform(spec: Any, value: Any) -> Any:
-    """`value` as a nest of arrays with the spec's dtypes."""
+def conform(spec: Any, value: Any, outer: tuple[int, ...] = (), name: str = "observation") -> Any:
+    """A copy of an observation, as a nest of arrays with the spec's dtypes and shapes.
+
+    It is a copy since some simulators write every observation into one array.
+    """
+
+    def misfit(found: str, wanted: str) -> ValueError:
+        return ValueError(
+            f"The {name} {found}, but its space has {wanted}. Mend the environment or its space."
+        )
+
     if isinstance(spec, dict):
-        value = _with_sortable_keys(value)
-        return {key: conform(part, value[key]) for key, part in spec.items()}
+        value = _with_sortable_keys(value) if isinstance(value, Mapping) else {}
+        if missing := [key for key in spec if key not in value]:
+            raise misfit(f"lacks the key {missing[0]!r}", "it")
+        return {k: conform(part, value[k], outer, f"{name}[{k!r}]") for k, part in spec.items()}
     if isinstance(spec, tuple):
-        return tuple(conform(*pair) for pair in zip(spec, value, strict=True))
-    # A copy, since some simulators write every observation into one array.
-    return np.array(value, spec.dtype)
+        if not np.iterable(value) or len(value) != len(spec):
+            raise misfit(f"is {value!r:.60}", f"{len(spec)} parts")
+        return tuple(conform(part, value[i], outer, f"{name}[{i}]") for i, part in enumerate(spec))
+    shape = (*outer, *spec.shape)
+    try:
+        given = np.asarray(value)
+        with np.errstate(invalid="ignore", over="ignore"):
+            found = given.astype(spec.dtype)
+    except (TypeError, ValueError, OverflowError):
+        raise misfit(f"is {value!r:.60}", f"numbers in the shape {shape}") from None
+    if found.shape != shape and not found.size == np.prod(shape) == 1:
+        raise misfit(f"has the shape {found.shape}", str(shape))
+    if found.dtype.kind in "iu" and found.dtype != given.dtype and (found != given).any():
+        raise misfit(f"holds {given[found != given][0]}", f"the type {found.dtype}")
+    return found.reshape(shape)
 
 
 def rewards(value: Any, shape: tuple[int, ...]) -> np.ndarray:
     """One float32 for each environment, even if each came in an array of its own."""
-    found = np.asarray(value, np.float32)
+    found = np.array(value, np.float32)
     if found.size != np.prod(shape):
         raise ValueError(f"A reward must be one number, got {value!r:.80}. Add up its parts.")
     return found.reshape(shape)

@@ -1,21 +1,24 @@
 """A Gymnasium `VectorEnv` as a batched `PyEnvironment`."""
 
-from typing import Any
+import contextlib
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.environments import py_environment
 from tf_agents.trajectories import time_step as ts
 
-from tfp_dprl.environments import spaces
+from tfp_dprl.environments import idling, spaces
 from tfp_dprl.environments.masks import Mask
+
+Seen: TypeAlias = tuple[Any, dict[str, Any]]  # One copy's observation and info.
 
 
 class VectorEnvironment(py_environment.PyEnvironment):
     """After a copy's LAST step, TF-Agents ignores its action and expects its FIRST step.
 
-    That is Gymnasium's autoreset on the next step. In the other two modes a copy cannot sit a step
-    out, so it spends that action on an episode that is thrown away, and is then reset.
+    That is Gymnasium's autoreset on the next step. In the other two modes the copy has been reset
+    by then, and sits that step out.
     """
 
     def __init__(self, environment: Any, seed: int, mask: str | None) -> None:
@@ -29,7 +32,15 @@ class VectorEnvironment(py_environment.PyEnvironment):
                 'metadata["autoreset_mode"], as those of Gymnasium 1.1 and later have.'
             )
         self._environment, self._mode = environment, getattr(mode, "value", mode)
+        self._idles = self._mode != "NextStep" and idling.is_possible(environment)
+        if self._mode != "NextStep" and not self._idles and environment.num_envs > 1:
+            raise ValueError(
+                f"{type(environment.unwrapped).__name__} has the autoreset mode {self._mode}, in "
+                "which a finished copy would take a step that the agent did not choose. Make it "
+                "autoreset on the next step, or use a SyncVectorEnv or an AsyncVectorEnv."
+            )
         self._seed: int | None = seed
+        self._latest: list[Seen] = []  # After a same-step reset, these are of the new episodes.
         self._info: dict[str, Any] = {}
         self._action_spec = spaces.action_spec(environment.single_action_space)
         self._raw_spec = spaces.spec(environment.single_observation_space, "observation")
@@ -62,20 +73,23 @@ class VectorEnvironment(py_environment.PyEnvironment):
     def _reset(self) -> ts.TimeStep:
         seed, self._seed = self._seed, None  # Gymnasium adds each copy's number to it.
         zeros = np.zeros(self.batch_size)
-        copies = self._copies(*self._environment.reset(seed=seed))
-        return self._time_step(zeros + ts.StepType.FIRST, zeros, zeros + 1, copies)
+        self._latest = self._copies(*self._environment.reset(seed=seed))
+        return self._time_step(zeros + ts.StepType.FIRST, zeros, zeros + 1, self._latest)
 
     def _step(self, action: Any) -> ts.TimeStep:
         restarts = self.current_time_step().step_type == ts.StepType.LAST
-        if self._mode == "Disabled" and restarts.any():
-            self._environment.reset(options={"reset_mask": restarts})
-        action = np.asarray(action, self._action_spec.dtype)
-        observation, reward, terminated, truncated, info = self._environment.step(action)
-        copies = self._copies(observation, info)
-        if self._mode != "NextStep" and restarts.any():
-            copies = self._restarted(restarts, copies)
-        copies = [(own.get("final_obs", seen), own.get("final_info", own)) for seen, own in copies]
-        kinds = np.where(terminated | truncated, ts.StepType.LAST, ts.StepType.MID)
+        idle = restarts & (self._mode != "NextStep")
+        if self._mode == "Disabled" and idle.any():
+            self._restart(idle)
+        reward, terminated, truncated = np.zeros([3, self.batch_size], bool)
+        if not idle.all():
+            reward, terminated, truncated = self._move(action, idle)
+        ends = (terminated | truncated) & ~restarts
+        copies = list(self._latest)
+        if self._mode == "SameStep":
+            for i in np.flatnonzero(ends):
+                copies[i] = _final(copies[i], terminated[i])
+        kinds = np.where(ends, ts.StepType.LAST, ts.StepType.MID)
         return self._time_step(
             np.where(restarts, ts.StepType.FIRST, kinds),
             np.where(restarts, 0, reward),
@@ -83,28 +97,41 @@ class VectorEnvironment(py_environment.PyEnvironment):
             copies,
         )
 
-    def _restarted(self, restarts: np.ndarray, copies: list[Any]) -> list[Any]:
-        fresh = self._copies(*self._environment.reset(options={"reset_mask": restarts}))
+    def _move(self, action: Any, idle: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Steps the copies that are not idle. Returns rewards, terminations and truncations."""
+        action = np.array(action, self._action_spec.dtype)  # A copy, which they may change.
+        with idling.sparing(self._environment, idle) if self._idles else contextlib.nullcontext():
+            observation, reward, terminated, truncated, info = self._environment.step(action)
+        self._update(~idle, self._copies(observation, info))
+        reward = spaces.rewards(reward, idle.shape)
+        return reward, np.array(terminated, bool), np.array(truncated, bool)
+
+    def _restart(self, chosen: np.ndarray) -> None:
+        fresh = self._copies(*self._environment.reset(options={"reset_mask": chosen.copy()}))
         others = [
-            tf.nest.flatten([side[i][0] for i in np.flatnonzero(~restarts)])
-            for side in (copies, fresh)
+            tf.nest.flatten([side[i][0] for i in np.flatnonzero(~chosen)])
+            for side in (self._latest, fresh)
         ]
         if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(*others, strict=True)):
             raise ValueError(
                 'This vector environment reset more copies than options["reset_mask"] named. '
                 "Make it heed that option, or autoreset on the next step."
             )
-        return [fresh[i] if restart else copies[i] for i, restart in enumerate(restarts)]
+        self._update(chosen, fresh)
 
-    def _copies(self, observation: Any, info: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
-        """Each copy's own observation and info."""
-        observation, self._info = spaces.conform(self._raw_spec, observation), info
+    def _update(self, chosen: np.ndarray, copies: list[Seen]) -> None:
+        for i in np.flatnonzero(chosen):
+            self._latest[i] = copies[i]
+
+    def _copies(self, observation: Any, info: dict[str, Any]) -> list[Seen]:
+        count = self.batch_size
+        observation, self._info = spaces.conform(self._raw_spec, observation, (count,)), info
         return [
-            (tf.nest.map_structure(lambda x, i=i: x[i], observation), _info_of(info, i))
-            for i in range(self.batch_size)
+            (tf.nest.map_structure(lambda x, i=i: x[i], observation), _info_of(info, i, count))
+            for i in range(count)
         ]
 
-    def _time_step(self, kinds: Any, reward: Any, discount: Any, copies: list[Any]) -> ts.TimeStep:
+    def _time_step(self, kinds: Any, reward: Any, discount: Any, copies: list[Seen]) -> ts.TimeStep:
         spec, are_over = self.observation_spec(), kinds == ts.StepType.LAST
         observations = [
             spaces.conform(spec, self._mask.join(*copy, is_over=is_over))
@@ -118,10 +145,28 @@ class VectorEnvironment(py_environment.PyEnvironment):
         )
 
 
-def _info_of(info: dict[str, Any], copy: int) -> dict[str, Any]:
-    """Gymnasium says under "_key" which copies have "key"."""
-    return {
-        key: _info_of(values, copy) if isinstance(values, dict) else values[copy]
-        for key, values in info.items()
-        if f"_{key}" in info and info[f"_{key}"][copy]
-    }
+def _final(seen: Seen, is_terminal: bool) -> Seen:
+    """The end of the episode that a same-step reset has left behind."""
+    observation, info = seen
+    final = info.get("final_obs")
+    if final is None and not is_terminal:  # Nothing is learnt from what follows a termination.
+        raise ValueError(
+            "This vector environment truncated an episode and gave no last observation. Put that "
+            'in info["final_obs"], or autoreset on the next step.'
+        )
+    return observation if final is None else final, info.get("final_info") or {}
+
+
+def _info_of(info: Any, copy: int, count: int) -> dict[str, Any]:
+    """Gymnasium may say under "_key" which copies have "key". DictInfoToList gives a list."""
+    if isinstance(info, list):
+        return info[copy]
+    found = {}
+    for key, values in info.items():
+        if f"_{key}" in info and not info[f"_{key}"][copy]:
+            continue
+        if isinstance(values, dict):
+            found[key] = _info_of(values, copy, count)
+        elif np.iterable(values) and hasattr(values, "__len__") and len(values) == count:
+            found[key] = values[copy]
+    return found

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import pathlib
+import re
 import secrets
 import shutil
 import tempfile
@@ -21,7 +22,7 @@ import tensorflow as tf
 from tfp_dprl import _progress
 from tfp_dprl.experiments import files
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER = "checkpoint"
 MANIFEST = "manifest.json"
 PREVIOUS = "previous.json"
@@ -70,8 +71,26 @@ def restore(run: pathlib.Path, variables: tf.train.Checkpoint, *, repair: bool =
 
     With `repair`, that one then becomes the latest, as a later `save` needs.
     """
+    prefix = _sound_prefix(run, repair)
     try:
-        prefix = _verified_prefix(run, MANIFEST)
+        with _literal_name(prefix.absolute()) as name:
+            variables.read(name).expect_partial().assert_existing_objects_matched()
+    except (AssertionError, ValueError, tf.errors.OpError) as error:
+        raise ValueError(
+            f"The checkpoint in {prefix.parent} is intact but does not fit this agent. Resume "
+            f"with the versions that summary.json lists. Cause: {str(error)[:300]}"
+        ) from error
+    return json.loads(prefix.with_suffix(".json").read_bytes())
+
+
+def read_data(run: pathlib.Path) -> Any:
+    """The plain data that `restore` would return."""
+    return json.loads(_sound_prefix(run, False).with_suffix(".json").read_bytes())
+
+
+def _sound_prefix(run: pathlib.Path, repair: bool) -> pathlib.Path:
+    try:
+        return _verified_prefix(run, MANIFEST)
     except _Damaged as damage:
         try:
             prefix = _verified_prefix(run, PREVIOUS)
@@ -83,19 +102,11 @@ def restore(run: pathlib.Path, variables: tf.train.Checkpoint, *, repair: bool =
         warnings.warn(f"{damage} Using the one before it.", _progress.Notice, stacklevel=1)
         if repair:
             files.write(run / FOLDER / MANIFEST, (run / FOLDER / PREVIOUS).read_bytes())
-    try:
-        with literal_name(prefix.absolute()) as name:
-            variables.read(name).expect_partial().assert_existing_objects_matched()
-    except (AssertionError, ValueError, tf.errors.OpError) as error:
-        raise ValueError(
-            f"The checkpoint in {prefix.parent} is intact but does not fit this agent. Resume "
-            f"with the versions that summary.json lists. Cause: {str(error)[:300]}"
-        ) from error
-    return json.loads(prefix.with_suffix(".json").read_bytes())
+        return prefix
 
 
 @contextlib.contextmanager
-def literal_name(prefix: pathlib.Path) -> Iterator[str]:
+def _literal_name(prefix: pathlib.Path) -> Iterator[str]:
     """TensorFlow reads a path as a glob pattern, so under "run [1]" it has to be given a copy."""
     if not set(prefix.as_posix()) & set("[\\*?"):
         yield str(prefix)
@@ -124,6 +135,8 @@ def _verified_prefix(run: pathlib.Path, listed_in: str) -> pathlib.Path:
         raise ValueError(
             f"The checkpoint in {folder} has a newer format than this tfp-dprl reads. Upgrade it."
         )
+    if not all(re.fullmatch(r"state-\w+\.[\w-]+", str(name), re.ASCII) for name in checksums):
+        raise damaged(f"{listed_in} names a file that is no part of a checkpoint")
     if f"{prefix}.json" not in checksums:
         raise damaged(f"{listed_in} is incomplete")
     for name, checksum in checksums.items():

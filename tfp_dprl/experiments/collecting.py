@@ -13,23 +13,45 @@ import tensorflow as tf
 from tf_agents.trajectories import time_step as ts
 from tf_agents.trajectories import trajectory
 
+from tfp_dprl import _xla
 from tfp_dprl.environments.port import Port
 
 _MAX_FRAMES = 1024
 _MAX_CHUNK_BYTES = 64 * 2**20
 
-# A chunk, and bsuite's totals after each episode that ended in it, in order of time.
-Collected: TypeAlias = tuple[trajectory.Trajectory, list[dict[str, float]]]
+# A chunk, and bsuite's totals after each episode that ended in it, in order of time. An episode
+# that was cut short by a stop has None.
+Collected: TypeAlias = tuple[trajectory.Trajectory, Sequence[dict[str, float] | None]]
 
 
 class Collector(Protocol):
-    """Owns the environment. `trackable` is its part of the run's `tf.train.Checkpoint`."""
+    """Owns the environment.
+
+    Attributes:
+      trackable: Its part of the run's `tf.train.Checkpoint`.
+      lag: How many steps are held back from a chunk that ends in mid-episode.
+      failed_steps: 1 once the environment has failed in a step, and otherwise 0.
+    """
 
     trackable: Any
-    taken: int
+    lag: int
+    failed_steps: int
 
-    def collect(self, limit: int | None = None) -> Collected:
-        """The next chunk, `[environments, time]`. It ends as soon as it has `limit` steps."""
+    @property
+    def held(self) -> int:
+        """The steps that have been played and not handed over."""
+
+    def start(self) -> None:
+        """Resets the environment, if that is due."""
+
+    def collect(self, limit: int | None = None) -> Collected | None:
+        """Plays up to `limit` steps. Returns the next chunk, `[environments, time]`, if any."""
+
+    def pause(self, *, flush: bool) -> Collected | None:
+        """Ends as truncated the episodes that cannot go on later, and returns their last frames.
+
+        With `flush`, it also hands over what is held of the others.
+        """
 
     def get_state(self) -> Any:
         """Whatever `trackable` leaves out, as plain data."""
@@ -43,12 +65,14 @@ def frame_bytes(observation_spec: Any) -> int:
     return sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in leaves)
 
 
-def _chunk_length(policy: Any) -> int:
+def chunk_length(policy: Any) -> int:
+    """The most steps in a chunk."""
     fitting = _MAX_CHUNK_BYTES // max(frame_bytes(policy.time_step_spec.observation), 1)
     return min(max(fitting, 1), _MAX_FRAMES)
 
 
-def _within(longest: int, limit: int | None) -> int:
+def within(longest: int, limit: int | None) -> int:
+    """The steps to play for a caller's `limit`."""
     if limit is not None and limit < 1:
         raise ValueError(f"limit must be at least 1 step, or None, got {limit!r}.")
     return min(longest, limit or longest)
@@ -69,9 +93,14 @@ def _trajectory(steps: ts.TimeStep, actions: Any) -> trajectory.Trajectory:
 
 def _size_variables(policy: Any, count: int) -> None:
     """Acts once, since a policy sizes its variables at its first call and XLA cannot do that."""
-    step = tf.nest.map_structure(
-        lambda spec: tf.zeros([count, *spec.shape], spec.dtype), policy.time_step_spec
-    )
+
+    def near_zero(spec: Any) -> tf.Tensor:
+        zeros = tf.zeros([count, *spec.shape], spec.dtype)
+        if not hasattr(spec, "minimum"):
+            return zeros
+        return tf.constant(np.clip(zeros, spec.minimum, spec.maximum), spec.dtype)
+
+    step = tf.nest.map_structure(near_zero, policy.time_step_spec)
     policy.action(step._replace(step_type=step.step_type + ts.StepType.LAST))
 
 
@@ -90,7 +119,9 @@ def actor(policy: Any, count: int) -> Callable[[Sequence[ts.TimeStep]], np.ndarr
         return [step.step_type, *tf.nest.flatten(step.observation)]
 
     _size_variables(policy, count)
-    compiled = tf.function(act, jit_compile=True, autograph=False).get_concrete_function(
+    compiled = tf.function(
+        act, jit_compile=_xla.available(), autograph=False
+    ).get_concrete_function(
         *(tf.TensorSpec([count, *leaf.shape], leaf.dtype) for leaf in needed(spec))
     )
     return lambda steps: compiled(
@@ -101,17 +132,25 @@ def actor(policy: Any, count: int) -> Callable[[Sequence[ts.TimeStep]], np.ndarr
 class GraphCollector:
     """One call per chunk, with the policy and the environment in a single XLA loop."""
 
+    lag = held = failed_steps = 0
+
     def __init__(self, environment: Port, policy: Any) -> None:
-        self.trackable, self.taken = environment, 0
+        self.trackable = environment
         self._policy = policy
-        self._longest = int(min(_chunk_length(policy), environment.horizon))
+        self._longest = int(min(chunk_length(policy), environment.horizon))
         _size_variables(policy, 1)
         self._compiled = tf.function(self._play, autograph=False).get_concrete_function(
             tf.TensorSpec([], tf.int32)
         )
 
+    def start(self) -> None:
+        pass
+
+    def pause(self, *, flush: bool) -> None:
+        return None
+
     def collect(self, limit: int | None = None) -> Collected:
-        chunk, totals = self._compiled(tf.constant(_within(self._longest, limit), tf.int32))
+        chunk, totals = self._compiled(tf.constant(within(self._longest, limit), tf.int32))
         totals = dict(zip(self.trackable.totals, totals.numpy().tolist(), strict=True))
         return chunk, [totals] * int(chunk.step_type.numpy()[0, -1] == ts.StepType.LAST)
 
@@ -122,7 +161,9 @@ class GraphCollector:
         pass
 
     def _play(self, limit: tf.Tensor) -> tuple[trajectory.Trajectory, tf.Tensor]:
-        count, steps, actions = tf.function(self._fill, jit_compile=True, autograph=False)(limit)
+        count, steps, actions = tf.function(
+            self._fill, jit_compile=_xla.available(), autograph=False
+        )(limit)
         steps = tf.nest.map_structure(lambda x: x[None, : count + 1], steps)
         totals = tf.concat(list(self.trackable.bsuite_info().values()), 0)
         return _trajectory(steps, actions[None, :count]), totals
@@ -157,56 +198,3 @@ class GraphCollector:
             (0, tf.constant([False]), first, steps, empty(environment.action_spec())),
         )
         return count, *tf.nest.map_structure(lambda a: a.stack(), (steps, actions))
-
-
-class PythonCollector:
-    """One compiled call per step, around copies of a `PyEnvironment` that take it in turn.
-
-    Attributes:
-      taken: The steps so far of the chunk under way, to say where an environment failed.
-    """
-
-    def __init__(self, copies: Sequence[Any], policy: Any) -> None:
-        self.trackable, self.taken = tf.Module(), 0
-        self._copies, self._act = copies, actor(policy, len(copies))
-        self._longest = max(_chunk_length(policy), len(copies))
-        self._totals: list[dict[str, float]] = [{} for _ in copies]  # After the last episode.
-        for copy in copies:
-            copy.reset()
-
-    def collect(self, limit: int | None = None) -> Collected:
-        limit, self.taken = _within(self._longest, limit), 0
-        steps, actions = [[copy.current_time_step() for copy in self._copies]], []
-        totals: list[dict[str, float]] = []
-        while (self.taken < limit and len(totals) < len(self._copies)) or all(
-            step.step_type == ts.StepType.LAST for step in steps[-1]
-        ):
-            actions.append(self._act(steps[-1]))
-            steps.append([self._step(i, action, totals) for i, action in enumerate(actions[-1])])
-        leaves = zip(*(tf.nest.flatten(step) for now in steps for step in now), strict=True)
-        shape = len(steps), len(self._copies)
-        stacked = [np.reshape(leaf, shape + leaf[0].shape).swapaxes(0, 1) for leaf in leaves]
-        chunk = _trajectory(tf.nest.pack_sequence_as(steps[0][0], stacked), np.stack(actions, 1))
-        self.taken = 0
-        return tf.nest.map_structure(tf.constant, chunk), totals
-
-    def _step(self, index: int, action: Any, totals: list[dict[str, float]]) -> ts.TimeStep:
-        copy = self._copies[index]
-        self.taken += int(copy.current_time_step().step_type != ts.StepType.LAST)
-        step = copy.step(action)
-        if step.step_type == ts.StepType.LAST:
-            own = self._totals[index] = getattr(copy, "bsuite_info", dict)()
-            each = {key: [other[key] for other in self._totals if other] for key in own}
-            totals.append({k: max(x) if k == "best_episode" else sum(x) for k, x in each.items()})
-        return step
-
-    def get_state(self) -> Any:
-        states = [copy.get_state() for copy in self._copies]
-        return states[0] if len(states) == 1 else {"copies": states, "totals": self._totals}
-
-    def set_state(self, state: Any) -> None:
-        if len(self._copies) == 1:
-            state = {"copies": [state], "totals": self._totals}
-        self._totals = state["totals"]
-        for copy, own in zip(self._copies, state["copies"], strict=True):
-            copy.set_state(own)

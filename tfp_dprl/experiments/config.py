@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
+import sys
 import urllib.parse
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +21,14 @@ OF_ROOM = ("capacity", "sliding_window")  # The settings that may change when a 
 _LATER = {"steps": None, "frame_stack": 1, "mask": None, "num_envs": 1}
 _LATER |= {"from_data": None, "evaluate_every": None}
 _MOST_ENVIRONMENTS = 1024
+
+_KINDS: dict[str, Any] = {
+    **dict.fromkeys(("episodes", "steps", "evaluate_every"), int | None),
+    **dict.fromkeys(("preset", "mask", "from_data"), str | None),
+    **dict.fromkeys(("frame_stack", "num_envs"), int),
+    **dict.fromkeys(("until_solved", "reference_env"), bool),
+    **dict.fromkeys(("set", "settings", "environment_arguments"), dict),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,12 +135,66 @@ def config_of(description: Mapping[str, Any]) -> RunConfig:
     return RunConfig(**fields | {"settings": description["set"]})
 
 
+def check_stored(description: Mapping[str, Any]) -> None:
+    """Raises ValueError unless a run could have written this. Its fields go into file names."""
+    seed, agent = description["seed"], description["agent"]
+    if type(seed) is not int or not 0 <= seed < 2**32:
+        raise ValueError("its seed is not a whole number from 0 to 2**32 - 1")
+    if not re.fullmatch(r"\w[\w-]*", agent):
+        raise ValueError("its agent is not a name")
+    for key, kinds in _KINDS.items():
+        if not isinstance(description[key], kinds):
+            raise ValueError(f"its {key} is of the wrong type")
+    task = names.parse(description["environment"], seed)
+    if (task.family, task.bsuite_id) != (
+        description["environment_family"],
+        description["bsuite_id"],
+    ):
+        raise ValueError("its environment_family or bsuite_id is not its environment's")
+    if task.family != names.GYM and (
+        task_of(description).arguments != description["environment_arguments"]
+    ):
+        raise ValueError("its environment_arguments are not its environment's")
+
+
 def task_of(description: Mapping[str, Any]) -> names.Task:
     """The run's task. One of bsuite's keeps the seeds that it began with."""
     task = names.parse(description["environment"], description["seed"])
     if task.family == names.GYM:
         return task
-    return dataclasses.replace(task, arguments=description["environment_arguments"])
+    stored = description["environment_arguments"]
+    seeds = {
+        key: names.checked(task.family, key, stored[key])
+        for key in task.arguments
+        if key.endswith("seed")
+    }
+    return dataclasses.replace(task, arguments=task.arguments | seeds)
+
+
+def harmless_name(environment: str) -> str | None:
+    """The same environment, if building it imports no module and opens no path that it names.
+
+    A `gym:` task qualifies if its module, if any, is imported already, and the text in its
+    arguments is plain words: some tasks take a file or another task's name there.
+    """
+    task = names.parse(environment, 0)
+    if task.family != names.GYM:
+        return environment
+    arguments = dict(task.arguments)
+    module, colon, _ = arguments.pop("id").rpartition(":")
+    if (colon and module not in sys.modules) or not _is_plain(arguments):
+        return None
+    return environment.replace(f":{module}:", ":", 1) if colon else environment
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return _is_plain(list(value.items()))
+    if isinstance(value, list | tuple | set):
+        return all(map(_is_plain, value))
+    if isinstance(value, str):
+        return re.fullmatch(r"[\w -]*", value) is not None
+    return isinstance(value, int | float | None)
 
 
 def differences(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> list[str]:

@@ -83,11 +83,16 @@ class DqnAgent(tf.Module):
         check_count(
             "n_step_update", n_step_update, high=settings.replay_capacity // num_environments - 1
         )
-        if not action_spec.dtype.is_integer or action_spec.shape.rank or action_spec.minimum != 0:
+        if not action_spec.dtype.is_integer or action_spec.shape.rank:
             raise ValueError(
-                "dqn needs one discrete action numbered from 0, and cannot handle continuous "
-                f"ones. The action spec is {action_spec}."
+                "dqn needs one discrete action, and cannot handle continuous ones. The action "
+                f"spec is {action_spec}."
             )
+        # The stock agent numbers actions from 0.
+        own_spec, self._first_action = action_spec, int(action_spec.minimum)
+        action_spec = tensor_spec.BoundedTensorSpec(
+            (), own_spec.dtype, 0, int(own_spec.maximum) - self._first_action, own_spec.name
+        )
         needed = settings.replay_capacity * (frame_bytes(time_step_spec.observation) + 24)
         if needed > _MAX_REPLAY_BYTES:
             raise ValueError(
@@ -118,6 +123,9 @@ class DqnAgent(tf.Module):
         self._agent.initialize()
         self.policy = self._agent.policy
         self.collect_policy = _EpsilonGreedy(self.policy, settings.epsilon, policy_seed, splitter)
+        if self._first_action:
+            self.policy = _Shifted(self.policy, own_spec, splitter)
+            self.collect_policy = _Shifted(self.collect_policy, own_spec, splitter)
 
         spec = self._agent.collect_data_spec
         self._frames_seen = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -160,6 +168,8 @@ class DqnAgent(tf.Module):
         with require(finite, "A reward is NaN or infinite. Check the environment."):
             length = tf.size(chunk.reward, tf.int64)
             seen = self._frames_seen.assign_add(length)
+        self._close_open_episodes(chunk, seen - length)
+        chunk = chunk._replace(action=chunk.action - self._first_action)
         kept = tf.minimum(length, capacity)
         rows = tf.range(seen - kept, seen) % capacity
         for column, leaf in zip(self._replay, tf.nest.flatten(chunk), strict=True):
@@ -183,6 +193,29 @@ class DqnAgent(tf.Module):
         steps = tf.math.count_nonzero(~chunk.is_boundary(), dtype=tf.int32)
         steps = tf.where(seen >= max(settings.min_replay_size, self._window[-1] + 1), steps, 0)
         return tf.while_loop(lambda step, _: step < steps, learn, (0, 0.0))
+
+    def _close_open_episodes(self, chunk: Any, earlier: tf.Tensor) -> None:
+        """Where an episode starts after an unfinished one, the frame before becomes a boundary."""
+        count = chunk.step_type.shape[0]
+        rows = (earlier - count + tf.range(count, dtype=tf.int64)) % self._settings.replay_capacity
+        step_types = tf.nest.pack_sequence_as(chunk, self._replay).step_type
+        starts = (chunk.step_type[:, 0] == ts.StepType.FIRST) & (earlier > 0)
+        closed = tf.where(starts, ts.StepType.LAST, step_types.sparse_read(rows))
+        step_types.scatter_update(tf.IndexedSlices(closed, rows))
+
+
+class _Shifted(tf_policy.TFPolicy):
+    """A policy whose actions are numbered from the spec's minimum."""
+
+    def __init__(self, policy: Any, action_spec: Any, splitter: Splitter | None) -> None:
+        super().__init__(
+            policy.time_step_spec, action_spec, observation_and_action_constraint_splitter=splitter
+        )
+        self._policy = policy
+
+    def _action(self, time_step: Any, policy_state: Any, seed: Any) -> policy_step.PolicyStep:
+        action = self._policy.action(time_step).action
+        return policy_step.PolicyStep(action + int(self.action_spec.minimum))
 
 
 class _EpsilonGreedy(tf_policy.TFPolicy):

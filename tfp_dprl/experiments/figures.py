@@ -114,7 +114,7 @@ def _maps(environment: str, results: Sequence[Result]) -> Figure:
     for result, (above, below) in zip(results, axes.T, strict=True):
         title = f"{result.agent}, seed {result.config['seed']}"
         above.set_title(f"{_plain(title, 32)}\n{len(result.episodes):,} episodes", fontsize=10)
-        with np.load(result.folder / folders.MAPS) as maps:
+        with np.load(result.folder / folders.MAPS, allow_pickle=False) as maps:
             plots.deep_sea_map(maps["visits"], ax=above, label="visits", log=True)
             if "uncertainty" in maps:
                 plots.deep_sea_map(maps["uncertainty"], ax=below, label="spread of Q")

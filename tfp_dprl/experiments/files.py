@@ -5,9 +5,10 @@ import json
 import os
 import pathlib
 import shutil
-import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+import filelock
 
 PARTIAL = ".partial"
 LOCK = ".lock"
@@ -15,7 +16,8 @@ LOCK = ".lock"
 
 def write(path: pathlib.Path, data: bytes) -> None:
     partial = path.with_name(path.name + PARTIAL)
-    with partial.open("wb") as file:
+    remove(partial)  # It could be a link, which opening would follow.
+    with partial.open("xb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
@@ -27,8 +29,8 @@ def write_json(path: pathlib.Path, value: Any, *, indent: int | None = 2) -> Non
 
 
 def remove(path: pathlib.Path) -> None:
-    """Deletes a file or a folder, if there is one."""
-    if path.is_dir():
+    """Deletes a file, a folder or a link, if there is one."""
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -37,14 +39,33 @@ def remove(path: pathlib.Path) -> None:
 @contextlib.contextmanager
 def locked(folder: pathlib.Path) -> Iterator[None]:
     """Keeps other writers out of `folder`. The lock goes when its process does."""
-    # SQLite's is the one file lock in the standard library that every platform has.
-    connection = sqlite3.connect(folder / LOCK, timeout=0, isolation_level=None)
-    with contextlib.closing(connection):
-        try:
-            connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            raise ValueError(
-                f"{folder} is in use by a run that is still going ({error}). Wait for it to "
-                "end, or choose another folder."
-            ) from None
+    path = folder / LOCK
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        remove(path)
+    try:
+        held = filelock.FileLock(path).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(
+            f"{folder} is in use by a run that is still going. Wait for it to end, or choose "
+            "another folder."
+        ) from None
+    with held:
         yield
+
+
+def check_inside(folder: pathlib.Path, names: Iterable[str]) -> None:
+    """Refuses a link that leads out of `folder`, or a pipe or device, at or below these names."""
+    root, paths, seen = pathlib.Path(os.path.realpath(folder)), [folder / n for n in names], set()
+    while paths:
+        path = paths.pop()
+        real = pathlib.Path(os.path.realpath(path))
+        if not real.is_relative_to(root):
+            raise ValueError(
+                f"{str(path)!r} is a link that leads out of {folder}. Remove it, or put a copy of "
+                "what it leads to in its place."
+            )
+        if real.is_dir() and real not in seen:
+            seen.add(real)
+            paths += path.iterdir()
+        elif real.exists() and not (real.is_dir() or real.is_file()):
+            raise ValueError(f"{str(path)!r} is neither a file nor a folder. Remove it.")

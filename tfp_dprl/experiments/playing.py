@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl.environments import loading, names
+from tfp_dprl.rl import history
+from tfp_dprl.rl import transitions as tr
 
 MOST_STEPS = 10_000  # Of an episode: a greedy policy may never end one.
 MOST_SEEDS = 2**31  # Training's copies have the numbers below this, and evaluation's those above.
@@ -26,6 +30,42 @@ class Episode:
     is_cut: bool
 
 
+class Check:
+    """Passes a time step on, unless an agent would fail on it, or learn nonsense from it."""
+
+    def __init__(self, observation_spec: Any) -> None:
+        self._specs = tf.nest.flatten(observation_spec)
+        names = [f"An observation ({name})" for name in tr.leaf_names(observation_spec)]
+        self._names = names if len(names) > 1 else ["An observation"]
+        self._ranks_of_states = [
+            int(history.num_frames(spec) > 0) for spec in tensor_spec.from_spec(self._specs)
+        ]
+
+    def __call__(self, step: ts.TimeStep) -> ts.TimeStep:
+        if not math.isfinite(step.reward):
+            raise ValueError(
+                f"A reward is NaN or infinite: it is {step.reward}. Mend the environment."
+            )
+        leaves = tf.nest.flatten(step.observation)
+        known = zip(leaves, self._names, self._specs, self._ranks_of_states, strict=True)
+        for leaf, name, spec, rank in known:
+            if leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
+                entry = np.argmin(np.isfinite(leaf))
+                what = f"entry {entry}" if leaf.size > 1 else "it"
+                raise ValueError(
+                    f"{name} is NaN or infinite: {what} is {leaf.flat[entry]}. "
+                    "Mend the environment."
+                )
+            # Such an integer names a state. What follows a termination is never looked up.
+            is_state = leaf.dtype.kind in "iu" and leaf.ndim == rank and step.discount
+            if is_state and not spec.minimum <= leaf.flat[-1] <= spec.maximum:
+                raise ValueError(
+                    f"{name} is {leaf.flat[-1]}, but its space runs from {spec.minimum} to "
+                    f"{spec.maximum}. Mend the environment or its space."
+                )
+        return step
+
+
 def environment(task: names.Task, description: Mapping[str, Any], seed: int) -> Any:
     """It shows what the run's did, and has its layout, such as Deep Sea's map, with other noise."""
     frames, mask = description["frame_stack"], description["mask"]
@@ -36,15 +76,12 @@ def play(
     environment: Any, act: Act, most_steps: int, see: Callable[[], None] = lambda: None
 ) -> Episode:
     """One episode. `see` is called at its start and after each step."""
-    step, total, steps = environment.reset(), 0.0, 0
+    check = Check(environment.observation_spec())
+    step, total, steps = check(environment.reset()), 0.0, 0
     see()
     while step.step_type != ts.StepType.LAST and steps < most_steps:
-        step, steps = environment.step(act(step)), steps + 1
-        if not math.isfinite(reward := float(step.reward)):
-            raise ValueError(
-                f"A reward is {reward} at step {steps:,} of an evaluation. Mend the environment."
-            )
-        total += reward
+        step, steps = check(environment.step(act(step))), steps + 1
+        total += float(step.reward)
         see()
     return Episode(total, steps, bool(step.step_type != ts.StepType.LAST))
 

@@ -42,6 +42,8 @@ def report(
 
     found, notes = results.find(pathlib.Path(folder))
     target = pathlib.Path(folder, "report") if out is None else pathlib.Path(out)
+    if out is None:
+        files.check_inside(pathlib.Path(folder), [target.name])
     page = _claim(target)
     played = results.with_episodes(found)
     runs, scored = run_table(found), _score_table(played)
@@ -94,7 +96,7 @@ def _claim(target: pathlib.Path) -> pathlib.Path:
     elif target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise ValueError(f"{target} already exists and is not a report. Choose another --out.")
     target.mkdir(parents=True, exist_ok=True)
-    page.write_text(_HEADING, encoding="utf-8")
+    files.write(page, _HEADING.encode())
     return page
 
 
@@ -211,6 +213,7 @@ def _mean_and_error(values: Sequence[float]) -> str:
 def _code(text: str) -> str:
     """Text that Markdown shows as it is, inside a table too."""
     text = " ".join(text.split()).replace("|", r"\|")
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)  # The page is printed.
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"`{text}`" if fence == "`" else f"{fence} {text} {fence}"
 

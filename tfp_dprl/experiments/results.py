@@ -4,9 +4,11 @@ import dataclasses
 import io
 import pathlib
 import re
+import zipfile
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tfp_dprl.experiments import config, episode_log, folders
@@ -105,12 +107,22 @@ def _read(folder: pathlib.Path) -> Result:
     is_in_first_episode = summary["episodes"] == 0 and summary.get("steps", 0) > 0
     if not is_in_first_episode and (episodes.empty or (bsuite is not None and bsuite.empty)):
         raise ValueError("it has not finished an episode.")
+    if (folder / folders.MAPS).exists():
+        _check_maps(folder / folders.MAPS)
     evaluations = None
     if (folder / folders.EVALUATIONS).exists():
         evaluations = _table(
             folder / folders.EVALUATIONS, ["step", "mean_return", "standard_error"]
         )
     return Result(folder, summary, episodes, bsuite, evaluations)
+
+
+def _check_maps(path: pathlib.Path) -> None:
+    try:
+        with np.load(path, allow_pickle=False) as maps:
+            _ = maps["visits"], maps.get("uncertainty")
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        raise ValueError(f"{path.name} is damaged, or holds more than numbers.") from None
 
 
 def _table(path: pathlib.Path, columns: list[str]) -> pd.DataFrame:

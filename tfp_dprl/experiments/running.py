@@ -35,6 +35,7 @@ from tfp_dprl.rl import store
 
 RECENT_EPISODES = 100
 _LIMITS = ("episodes", "steps")
+_LONGEST_ERROR = 500  # Characters.
 
 # The settings without which an agent's stored transitions and networks would mean something else.
 _OF_STORED_STATE = (
@@ -57,12 +58,12 @@ def run(
     """Trains an agent, fills the folder `out`, and returns what its summary.json holds.
 
     Runs in one process do not affect each other. Ctrl-C or SIGTERM saves a checkpoint and
-    then raises KeyboardInterrupt.
+    then raises KeyboardInterrupt. An error in the environment saves one too, and is raised again.
 
     Args:
       config: What to run.
       out: A folder that is missing or empty, unless `resume`.
-      resume: Continue the run in `out` exactly, or start it if there is none. `config` must be
+      resume: Continue the run in `out`, or start it if there is none. `config` must be
         that run's, but for `episodes`, `steps`, `until_solved`, `evaluate_every` and the settings
         `capacity` and `sliding_window`. With neither `episodes` nor `steps`, it keeps its length.
       tensorboard: Write summaries to `out/tensorboard`.
@@ -83,7 +84,10 @@ def run(
 
     # The folder is made only once everything that can be refused has been built.
     with Training(description, summaries=tensorboard) as training:
-        is_fitted = config.from_data is not None and not checkpoints.exists(folder)
+        is_new = not checkpoints.exists(folder)
+        if is_new:
+            training.start()
+        is_fitted = is_new and config.from_data is not None
         if is_fitted:
             agent = training.agent
             specs = agent.time_step_spec.observation, agent.action_spec
@@ -156,8 +160,11 @@ class _Session:
         self._folder, self._description, self._training = folder, description, training
         self._versions = _versions(description["environment_family"])
         self._rows: list[dict[str, Any]] = []
+        self._is_exported = False  # Whether policy/ holds the agent as it is now.
         saved = {}
-        if checkpoints.exists(folder) or (earlier and earlier["checkpoint_episode"] is not None):
+        if checkpoints.exists(folder) or (
+            earlier and earlier.get("checkpoint_episode") is not None
+        ):
             saved = checkpoints.restore(folder, training.variables, repair=True)
             training.set_state(saved["training"])
             self._rows = saved["rows"]
@@ -184,7 +191,9 @@ class _Session:
         ) as bar:
             while not self._is_complete() and not stop.is_set():
                 before = self._played()
-                if row := self._advance(budget - before["steps"] if budget else None):
+                with self._room():
+                    row = self._training.advance(budget - before["steps"] if budget else None)
+                if row:
                     self._record(row)
                     bar.set_postfix_str(f"return {row['return']:.3g}", refresh=False)
                 now = self._played()
@@ -193,40 +202,65 @@ class _Session:
                 if time.monotonic() >= due:
                     self.save()
                     due = time.monotonic() + checkpoint_seconds
+        self._pause()
 
     def finish(self) -> dict[str, Any]:
         self.save()
         status = "finished" if self._is_complete() else "interrupted"
         returns = [row["return"] for row in self._rows]
         artifacts.write(self._folder, self._training, self._summary(status), returns)
+        self._is_exported = True
         if status == "finished" and self._training.last_chunk is not None:
             self._watch.check_returns(self._rows, self._played()["steps"])
         return self.write_summary(status)
 
     def fail(self, error: Exception) -> str:
-        """Leaves a summary and the last good policy. Returns what went wrong, and where."""
-        training, policy = self._training, self._folder / folders.POLICY
+        """Saves what is sound: the run, or its last good policy. Returns what went wrong where."""
+        training = self._training
         step = self._played()["steps"] + training.steps_into_failure
-        cause = describe_error(error)
-        message = (
-            f"{cause.rstrip('. ')}. That was at step {step:,}, in episode {len(self._rows) + 1:,}."
-        )
-        self.write_summary("failed", error=message)
+        mishaps = []
+        try:
+            if not (training.is_torn or training.refused):
+                self._pause()
+                self.save()
+        except Exception as mishap:  # It must not hide the first error.
+            mishaps.append(f" No checkpoint was saved: {describe_error(mishap)}")
+        try:
+            self._export_last_good_policy()
+        except Exception as mishap:
+            mishaps.append(f" No policy was exported: {describe_error(mishap)}")
+        cause, episode = describe_error(error), len(self._rows) + len(training.ended) + 1
+        message = f"{cause.rstrip('. ')}. That was at step {step:,}, in episode {episode:,}."
+        message += "".join(mishaps)
+        with contextlib.suppress(OSError):  # The disk may be what failed.
+            self.write_summary("failed", error=message)
+        return message
+
+    def _export_last_good_policy(self) -> None:
+        training = self._training
         if training.is_torn and self._saved_at is not None:
             checkpoints.restore(self._folder, training.variables)
         if not any(np.isnan(v).any() for v in training.agent.policy.variables()):
-            artifacts.write_policy(training.agent.policy, policy)
-        return message
+            artifacts.write_policy(training.agent.policy, self._folder / folders.POLICY)
+            self._is_exported = True
+
+    def _pause(self) -> None:
+        is_spent = self._played()["steps"] >= (self._description["steps"] or math.inf)
+        with self._room():
+            self._training.pause(flush=is_spent)
+        while self._training.ended and not self._is_complete():
+            self._record(self._training.ended.pop(0))
 
     def write_summary(self, status: str, **more: Any) -> dict[str, Any]:
         summary = self._summary(status) | more
         files.write_json(self._folder / folders.SUMMARY, summary)
         return summary
 
-    def _advance(self, limit: int | None) -> dict[str, Any] | None:
+    @contextlib.contextmanager
+    def _room(self) -> Iterator[None]:
         """Out of room, it saves the run and says how to go on."""
         try:
-            return self._training.advance(limit)
+            yield
         except tf.errors.OpError as error:
             is_full = store.FULL.partition("{}")[0] in error.message
             lacks_memory = isinstance(error, tf.errors.ResourceExhaustedError)
@@ -265,23 +299,26 @@ class _Session:
     def save(self) -> None:
         data: dict[str, Any] = {"training": self._training.get_state(), "rows": self._rows}
         data["evaluations"] = self._watch.evaluations
+        data["summary"] = self._summary("running") | {"checkpoint_episode": len(self._rows)}
         checkpoints.save(self._folder, self._training.variables, data)
-        self._watch.check_values(self._rows, self._played()["steps"])
         self._saved_at = len(self._rows)
+        self._watch.check_values(self._rows, self._played()["steps"])
         self.write_summary("running")
 
     def _summary(self, status: str) -> dict[str, Any]:
         recent = [row["return"] for row in self._rows[-RECENT_EPISODES:]]
         unfinished = self._training.episode
+        is_open = any(row["steps"] for row in [*self._training.under_way, *self._training.ended])
         return {
             "format_version": folders.FORMAT_VERSION,
             "status": status,
             **self._played(),
             "seconds": round(sum(row["seconds"] for row in [*self._rows, unfinished]), 3),
             "recent_return": sum(recent) / len(recent) if recent else None,
-            "unfinished_return": unfinished["return"] if unfinished["steps"] else None,
+            "unfinished_return": unfinished["return"] if is_open else None,
             **self._milestones.reached,
             "checkpoint_episode": self._saved_at,
+            "policy_is_current": self._is_exported,
             "best_evaluation": self._watch.best,
             "warnings": list(self._watch.warnings.values()),
             "config": self._description,
@@ -290,8 +327,14 @@ class _Session:
 
 
 def describe_error(error: BaseException) -> str:
-    """One line; the type is named unless the message was written for the user."""
-    text = " ".join(str(error).split())
+    """One short line; the type is named unless the message was written for the user."""
+    text = str(error)
+    if isinstance(error, tf.errors.OpError):
+        # The cause comes after the Python stack that made the node, and before the node's name.
+        text = re.split(r"\[\[|\[Op:", error.message)[0].strip().rpartition("\n")[2]
+        text = re.sub(r"\{\{.*?\}\}", "", text)
+    text = " ".join(text.split())
+    text = text if len(text) <= _LONGEST_ERROR else f"{text[:_LONGEST_ERROR]} [...]"
     return text if type(error) in (ValueError, RuntimeError) else f"{type(error).__name__}: {text}"
 
 

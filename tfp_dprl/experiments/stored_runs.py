@@ -4,24 +4,55 @@ import contextlib
 import dataclasses
 import os
 import pathlib
+import re
+import warnings
 from typing import Any
 
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfp_dprl import _progress
+from tfp_dprl import _progress, _signatures
 from tfp_dprl._checks import check_count
 from tfp_dprl.environments import names
-from tfp_dprl.experiments import checkpoints, collecting, config, files, folders, playing, running
+from tfp_dprl.experiments import (
+    checkpoints,
+    collecting,
+    config,
+    files,
+    folders,
+    playing,
+    running,
+    saved_models,
+)
 from tfp_dprl.experiments.training import Training
 from tfp_dprl.rl import transitions as tr
 
 
-def load_agent(folder: str | os.PathLike[str]) -> Any:
+class UnnamedEnvironment(ValueError):
+    """A run's environment that only the user may name, since building it could run any code."""
+
+    def __init__(self, folder: pathlib.Path, environment: str, mend: str) -> None:
+        self.environment = environment
+        self.cause = (
+            f"The environment of {folder} names a module or a path, and a run folder is not "
+            "trusted with those. If you trust it, name it yourself"
+        )
+        super().__init__(f"{self.cause}: {mend}")
+
+    def __reduce__(self) -> Any:
+        return ValueError, self.args
+
+
+def load_agent(folder: str | os.PathLike[str], *, environment: str | None = None) -> Any:
     """The agent of a run, with its data, as its last checkpoint holds it. No file is changed.
 
     It builds the run's environment, for the specs. `train` takes as many environments as the run
     had, with the same mask and frame stack.
+
+    Args:
+      folder: The run's. None of its code is run, so it may come from anyone.
+      environment: The name of the run's environment. It is needed if that names a path, or a
+        module that has not been imported.
     """
     folder = pathlib.Path(folder)
     stored = folders.summary_of_run(folder)["config"]
@@ -29,9 +60,21 @@ def load_agent(folder: str | os.PathLike[str]) -> Any:
         raise ValueError(f"The run in {folder} has no checkpoint. Resume it until it saves one.")
     asked = config.config_of(stored)
     description = running.continued(asked, config.describe(asked), stored)
+    if environment is None:
+        description["environment"] = _own_environment(folder, stored, "load_agent")
+    elif environment != stored["environment"]:
+        arguments = names.parse(environment, stored["seed"]).arguments
+        description |= {"environment": environment, "environment_arguments": arguments}
     with Training(description, summaries=False) as training:
         checkpoints.restore(folder, training.variables)
     return training.agent
+
+
+def _own_environment(folder: pathlib.Path, run: dict[str, Any], function: str) -> str:
+    name = run["environment"]
+    if harmless := config.harmless_name(name):
+        return harmless
+    raise UnnamedEnvironment(folder, name, f"{function}({str(folder)!r}, environment={name!r})")
 
 
 def evaluate(
@@ -48,10 +91,11 @@ def evaluate(
     """Plays a run's greedy policy, writes `evaluation.json` in its folder, and returns the same.
 
     Args:
-      folder: The run's.
+      folder: The run's. None of its code is run, so it may come from anyone.
       episodes: How many to play.
       seed: For the environment's noise, below 2**31. No seed repeats the episodes of training.
-      environment: Another name to play on, with the same specs. By default the run's own.
+      environment: Another name to play on, with the same specs. By default the run's own,
+        unless that names a path, or a module that has not been imported.
       video: A .gif or .mp4 file for the first episode, or its first 1,000 frames.
       best: Play the best policy that `evaluate_every` kept, and not the last.
       max_steps: An episode is cut here, and counted under "cut".
@@ -64,11 +108,12 @@ def evaluate(
     folder = pathlib.Path(folder)
     summary = folders.summary_of_run(folder)
     run = summary["config"]
-    task = config.task_of(run) if environment is None else names.parse(environment, run["seed"])
+    name = _own_environment(folder, run, "evaluate") if environment is None else environment
+    task = config.task_of(run) if name == run["environment"] else names.parse(name, run["seed"])
     renders = task.family == names.GYM
     with contextlib.ExitStack() as stack:
         played = stack.enter_context(playing.environment(task, run, seed))
-        act = _policy(folder, summary, best, played)
+        act = _policy(folder, summary, best, played, name)
         if video is not None:
             from tfp_dprl.experiments.videos import Video
 
@@ -101,14 +146,25 @@ def evaluate(
     return result
 
 
-def _policy(folder: pathlib.Path, summary: dict[str, Any], best: bool, played: Any) -> playing.Act:
+def _policy(
+    folder: pathlib.Path, summary: dict[str, Any], best: bool, played: Any, name: str
+) -> playing.Act:
     """The SavedModel, or the checkpoint's policy if the run never got to export that."""
     path = folder / (folders.BEST_POLICY if best else folders.POLICY)
     if best and not path.exists():
         raise ValueError(f"{folder} has no best policy. A run keeps one with --evaluate-every.")
     spec = tensor_spec.from_spec(played.observation_spec())
-    if not best and (summary["status"] == "running" or not path.exists()):
-        policy = load_agent(folder).policy
+    # Up to 0.2.0 there was no such key, and a failed run may have kept an older export.
+    had_stopped = summary["status"] in ("finished", "interrupted")
+    is_current = summary.get("policy_is_current", had_stopped or not checkpoints.exists(folder))
+    if not best and not (is_current and path.exists()):
+        own = config.harmless_name(summary["config"]["environment"])
+        policy = load_agent(folder, environment=own or name).policy
+        warnings.warn(
+            f"{folder} has no export of its latest policy, so its checkpoint is played.",
+            _progress.Notice,
+            stacklevel=1,
+        )
         _check_specs(_layout(policy.time_step_spec.observation), _layout(spec))
         act = collecting.actor(policy, 1)
         choose: playing.Act = lambda step: act([step])[0]  # noqa: E731
@@ -130,14 +186,15 @@ def _policy(folder: pathlib.Path, summary: dict[str, Any], best: bool, played: A
 
 def _served(path: pathlib.Path, spec: Any) -> playing.Act:
     try:
-        with checkpoints.literal_name(path.absolute() / "saved_model.pb") as name:
-            model = tf.saved_model.load(os.path.dirname(name))
+        model = saved_models.load(path)
+        arguments = model.signatures["action"].structured_input_signature[1]
+    except saved_models.Unsafe:
+        raise
     except Exception as error:
         raise ValueError(
             f"The policy in {path} cannot be loaded ({type(error).__name__}). Resume the run, "
             "which writes its last policy again."
         ) from error
-    arguments = model.signatures["action"].structured_input_signature[1]
     layout = _layout(spec)
     _check_specs({k: (x.shape[1:].as_list(), x.dtype.name) for k, x in arguments.items()}, layout)
 
@@ -150,7 +207,9 @@ def _served(path: pathlib.Path, spec: Any) -> playing.Act:
 
 
 def _layout(spec: Any) -> dict[str, tuple[list[int], str]]:
-    leaves = zip(tr.leaf_names(spec), tf.nest.flatten(spec), strict=True)
+    # A loaded signature has "_" for the ".", "/" and "-" that a name may keep in the graph.
+    keys = [re.sub(r"\W", "_", name) for name in _signatures.input_names(tr.leaf_names(spec))]
+    leaves = zip(keys, tf.nest.flatten(spec), strict=True)
     return {name: (leaf.shape.as_list(), leaf.dtype.name) for name, leaf in leaves}
 
 

@@ -11,9 +11,9 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
-from tfp_dprl.environments import loading, masks
+from tfp_dprl.environments import loading, masks, names
 from tfp_dprl.experiments import agent_table, collecting, config, deep_sea
-from tfp_dprl.rl import transitions as tr
+from tfp_dprl.experiments.python_collector import PythonCollector
 
 Row = dict[str, Any]
 
@@ -26,10 +26,11 @@ class Training(contextlib.AbstractContextManager["Training"]):
 
     Attributes:
       agent: Built from the description.
-      variables: With `get_state()`, all that is needed to continue exactly.
+      variables: With `get_state()`, all that is needed to continue.
       totals: The names of bsuite's running totals; None outside bsuite.
       visits: On Deep Sea, how often each cell was seen.
       under_way: Each environment's episode so far.
+      abandoned: The `steps` and `seconds` of episodes that a stop cut short, which get no row.
       ended: Episodes that `advance` has still to hand over.
       refused: The chunk that the agent last failed to take, and its totals. It is offered again.
       last_chunk: The one that the agent took last, if any.
@@ -62,8 +63,11 @@ class Training(contextlib.AbstractContextManager["Training"]):
             ),
         )
         policy = self.agent.collect_policy
-        kind: Any = collecting.GraphCollector if in_graph else collecting.PythonCollector
-        self._collector: collecting.Collector = kind(first if in_graph else self._copies, policy)
+        self._collector: collecting.Collector = (
+            collecting.GraphCollector(first, policy)
+            if in_graph
+            else PythonCollector(self._copies, policy, holds_back=task.family == names.GYM)
+        )
         self.variables = tf.train.Checkpoint(
             agent=self.agent, environment=self._collector.trackable
         )
@@ -71,6 +75,7 @@ class Training(contextlib.AbstractContextManager["Training"]):
         is_deep_sea = task.family in deep_sea.FAMILIES and frames == 1
         self.visits = np.zeros(specs[0].observation.shape, np.int64) if is_deep_sea else None
         self.under_way = [_new_episode() for _ in range(count)]
+        self.abandoned: Row = {"steps": 0, "seconds": 0.0}
         self.ended: list[Row] = []
         self.refused: Any = None
         self.last_chunk: Any = None
@@ -83,14 +88,19 @@ class Training(contextlib.AbstractContextManager["Training"]):
 
     @property
     def episode(self) -> Row:
-        """The `steps` and `seconds` of all that is not yet handed over, and the first `return`."""
-        rows = [*self.under_way, *self.ended]
-        return rows[0] | {key: sum(row[key] for row in rows) for key in ("steps", "seconds")}
+        """The `steps` and `seconds` of all that is not handed over, and the first `return`."""
+        rows = [*self.under_way, *self.ended, self.abandoned]
+        sums = {key: sum(row[key] for row in rows) for key in ("steps", "seconds")}
+        return rows[0] | sums | {"steps": sums["steps"] + self._collector.held}
 
     @property
     def steps_into_failure(self) -> int:
-        """After `advance` has failed: how many steps it had taken up to the one at fault."""
-        return self._bad_step or self._collector.taken
+        """After `advance` has failed: the steps up to the one at fault that `episode` lacks."""
+        return self._bad_step or self._collector.failed_steps
+
+    def start(self) -> None:
+        """Resets the environments now, and not at the first `advance`."""
+        self._collector.start()
 
     def advance(self, limit: int | None = None) -> Row | None:
         """Collects up to `limit` steps and trains on them. Returns the row of an ended episode.
@@ -101,60 +111,57 @@ class Training(contextlib.AbstractContextManager["Training"]):
         if not self.ended:
             start, count = time.perf_counter(), len(self.under_way)
             if self._period:
-                into_period = self.episode["steps"] % self._period if count == 1 else 0
-                until_refit = count * self._period - into_period
+                into_period = self.under_way[0]["steps"] % self._period if count == 1 else 0
+                ahead = max(self._collector.lag - self._collector.held, 0)
+                until_refit = count * self._period - into_period + ahead
                 limit = until_refit if limit is None else min(limit, until_refit)
-            chunk, totals = self.refused or self._collector.collect(limit)
-            self._check(chunk)
-            self._train(chunk, totals)
-            self._count(chunk, totals, time.perf_counter() - start)
+            self._learn(self.refused or self._collector.collect(limit), start)
         return self.ended.pop(0) if self.ended else None
 
-    def _check(self, chunk: Any) -> None:
-        """The agent refuses these too, but cannot say where they are."""
-        acted = np.cumsum(chunk.step_type.numpy().T != ts.StepType.LAST)
-        names = [f"An observation ({name})" for name in tr.leaf_names(chunk.observation)]
-        names = names if len(names) > 1 else ["An observation"]
-        leaves = zip(names, tf.nest.flatten(chunk.observation), strict=True)
-        for name, leaf in [("A reward", chunk.reward), *leaves]:
-            if leaf.dtype.is_floating and not np.isfinite(leaf).all():
-                values = leaf.numpy().swapaxes(0, 1).reshape(len(acted), -1)
-                frame, entry = np.argwhere(~np.isfinite(values))[0]
-                # An observation is the outcome of the step before its own.
-                made_at = frame if leaf is chunk.reward else frame - len(self.under_way)
-                self._bad_step = int(acted[made_at]) if made_at >= 0 else 0
-                what = f"entry {entry}" if values.shape[1] > 1 else "it"
-                raise ValueError(
-                    f"{name} is NaN or infinite: {what} is {values[frame, entry]}. "
-                    "Mend the environment."
-                )
+    def pause(self, *, flush: bool = False) -> None:
+        """Readies the run for a stop. That may add to `ended`.
 
-    def _train(self, chunk: Any, totals: list[dict[str, float]]) -> None:
+        If an environment has failed, or cannot be restored, open episodes end as truncated and the
+        agent gets every step. Otherwise it gets the newest only with `flush`.
+        """
+        if not self.refused:
+            self._learn(self._collector.pause(flush=flush), time.perf_counter())
+
+    def _learn(self, collected: collecting.Collected | None, start: float) -> None:
+        if collected:
+            self._train(*collected)
+            self._count(*collected, time.perf_counter() - start)
+
+    def _train(self, chunk: Any, totals: Any) -> None:
         self.refused, taken = None, int(self.agent.train_step_counter)
         try:
             self.agent.train(chunk)
-        except tf.errors.OpError:
+        except Exception:
             self._bad_step = int(np.sum(chunk.step_type.numpy() != ts.StepType.LAST))
             self.is_torn = int(self.agent.train_step_counter) != taken
             self.refused = None if self.is_torn else (chunk, totals)
             raise
         self.last_chunk = chunk
 
-    def _count(self, chunk: Any, totals: list[dict[str, float]], seconds: float) -> None:
+    def _count(self, chunk: Any, totals: Any, seconds: float) -> None:
         if self.visits is not None:  # A boundary frame's picture is blank.
             self.visits += chunk.observation.numpy().sum((0, 1)).astype(np.int64)
         acted, left = chunk.step_type.numpy() != ts.StepType.LAST, iter(totals)
         rewards, discounts = chunk.reward.numpy().tolist(), chunk.discount.numpy().tolist()
         ends, each = chunk.next_step_type.numpy() == ts.StepType.LAST, seconds / max(acted.sum(), 1)
+        starts = chunk.step_type.numpy() == ts.StepType.FIRST
         for now, copy in np.argwhere(acted.T).tolist():
             row, reward = self.under_way[copy], rewards[copy][now]
+            if starts[copy, now] and row["steps"]:
+                self.abandoned = {key: total + row[key] for key, total in self.abandoned.items()}
+                row = self.under_way[copy] = _new_episode()
             row["steps"] += 1
             row["return"] += reward
             row["reach"] += abs(reward)
             row["seconds"] += float(each)
-            if ends[copy, now]:
+            if ends[copy, now] and (after := next(left)) is not None:
                 reach = self.reach(row, discounts[copy][now])
-                self.ended.append(row | {"reach": reach, "totals": next(left)})
+                self.ended.append(row | {"reach": reach, "totals": after})
                 self.under_way[copy] = _new_episode()
 
     def reach(self, row: Row, discount: float = 1.0) -> float:
@@ -167,6 +174,7 @@ class Training(contextlib.AbstractContextManager["Training"]):
             "environment": self._collector.get_state(),
             "episode": self.under_way[0],
             "other_episodes": self.under_way[1:],
+            "abandoned": self.abandoned,
             "ended": self.ended,
             "visits": None if self.visits is None else self.visits.tolist(),
             "refused": self.refused and [_as_text(self.refused[0]), self.refused[1]],
@@ -175,6 +183,7 @@ class Training(contextlib.AbstractContextManager["Training"]):
     def set_state(self, state: Mapping[str, Any]) -> None:
         self._collector.set_state(state["environment"])
         self.under_way = [_new_episode() | state["episode"], *state.get("other_episodes", [])]
+        self.abandoned = state.get("abandoned", self.abandoned)
         self.ended = state.get("ended", [])
         self.visits = None if state["visits"] is None else np.array(state["visits"], np.int64)
         if refused := state.get("refused"):

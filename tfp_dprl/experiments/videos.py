@@ -46,6 +46,7 @@ class Video:
             )
         if self._writer is None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
+            files.remove(self._partial)  # It could be a link, which writing would follow.
             self._writer = imageio.get_writer(self._partial, mode="I", **self._options)
         self._writer.append_data(np.asarray(picture, np.uint8))
         self._frames += 1

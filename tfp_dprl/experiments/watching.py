@@ -66,9 +66,9 @@ class Watch:
             ]
         mean, error = playing.mean_and_error([episode.total for episode in found])
         row = {"step": steps, "episode": episodes, "mean_return": mean, "standard_error": error}
-        self.evaluations.append(row)
-        if self.best is row:
+        if self.best is None or mean >= self.best["mean_return"]:
             artifacts.write_policy(policy, self._folder / folders.BEST_POLICY)
+        self.evaluations.append(row)  # Only now, or a failed export would pass for this policy.
         self._write()
         if tf.summary.should_record_summaries():
             tf.summary.scalar("Evaluation/return", mean, step=steps)
