@@ -57,24 +57,27 @@ def _leaf(name: str, values: Any, spec: Any, count: int) -> np.ndarray:
         )
     values = values.reshape(shape)
     with np.errstate(all="ignore"):
-        cast = values.astype(spec.dtype.as_numpy_dtype)
+        cast = values.astype(spec.dtype.as_numpy_dtype, copy=False)
     if spec.dtype.is_floating:
         _refuse(name, values, ~np.isfinite(cast), "finite")
     else:
         _refuse(name, values, cast != values, f"whole numbers that fit {spec.dtype.name}")
     # Environments do leave the bounds of their real-valued observations.
     if hasattr(spec, "maximum") and (name == "action" or spec.dtype.is_integer):
-        bounds = f"{np.min(spec.minimum)} to {np.max(spec.maximum)}, as in its spec"
-        _refuse(name, values, (cast < spec.minimum) | (cast > spec.maximum), bounds)
+        is_outside = (cast < spec.minimum) | (cast > spec.maximum)
+        entry = np.unravel_index(is_outside.argmax(), shape)[1:]
+        low, high = (np.broadcast_to(x, shape[1:])[entry] for x in (spec.minimum, spec.maximum))
+        _refuse(name, values, is_outside, f"{low!s} to {high!s}, as in its spec")
     return cast
 
 
 def _refuse(name: str, values: np.ndarray, is_bad: np.ndarray, wanted: str) -> None:
     if is_bad.any():
         where = np.unravel_index(is_bad.argmax(), is_bad.shape)
+        entry = f", at entry {list(map(int, where[1:]))}" * (values.ndim > 1)
         raise ValueError(
-            f"The log's {name} must be {wanted}, and is {values[where]} in row {where[0]}, "
-            "counting from 0. Mend or drop that row. Nothing was learnt."
+            f"The log's {name} must be {wanted}, and is {values[where]!s} in row {where[0]}"
+            f"{entry}, counting from 0. Mend or drop that row. Nothing was learnt."
         )
 
 

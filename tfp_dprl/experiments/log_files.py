@@ -1,120 +1,89 @@
 """Logged transitions in a .npz, CSV or Parquet file."""
 
-import csv
 import pathlib
-import re
-import textwrap
 import zipfile
-from collections.abc import Mapping
+import zlib
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 
+from tfp_dprl.experiments.log_formats import delimited, npz
+from tfp_dprl.experiments.log_formats.fields import Field, Reader, located, plain
 from tfp_dprl.rl import transitions as tr
 
-_MOST_BYTES = 4 * 2**30
-_SHORT_NAMES = {
-    r"^(next_)?(obs|observations)(?=_|$)": r"\1observation",
-    r"^(action|reward|discount)s(?=_|$)": r"\1",
-    r"^(terminals?|terminations)$": "terminated",
-}
+_REAL, _FLAG = np.dtype(np.float32), np.dtype(bool)
+_DONE_IS_AMBIGUOUS = (
+    "One named 'done' is ambiguous: an episode that a time limit cut has not terminated. "
+    "Add a column 'truncated', or if no episode was cut, rename 'done' to 'terminated'."
+)
 
 
 def read(path: str, observation_spec: Any, action_spec: Any) -> tr.Transition:
-    """Finds each leaf of a transition by its name; `fit` then checks the values."""
+    """Finds each leaf of a transition by its name, and gives it its spec's shape and dtype."""
+    specs = {
+        "observation": observation_spec,
+        "action": action_spec,
+        "reward": tf.TensorSpec([]),
+        "next_observation": observation_spec,
+    }
+    fields = [
+        Field(name, tuple(leaf.shape), np.dtype(leaf.dtype.as_numpy_dtype))
+        for root, spec in specs.items()
+        for name, leaf in zip(tr.leaf_names(spec, root), tf.nest.flatten(spec), strict=True)
+    ]
     try:
-        columns = _columns(pathlib.Path(path))
-    except (ValueError, zipfile.BadZipFile, EOFError, csv.Error) as error:
+        arrays, discount = _read_fields(pathlib.Path(path), fields)
+    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
-
-    def field(root: str, spec: Any) -> Any:
-        leaves = zip(tr.leaf_names(spec, root), tf.nest.flatten(spec), strict=True)
-        found = [_leaf(columns, _plain(name), leaf.shape, path) for name, leaf in leaves]
-        return tf.nest.pack_sequence_as(spec, found)
-
-    real = tf.TensorSpec([])
-    parts = {"observation": observation_spec, "action": action_spec, "reward": real}
-    found = {name: field(name, spec) for name, spec in parts.items()}
-    found["next_observation"] = field("next_observation", observation_spec)
-    if "discount" in columns:
-        return tr.Transition(**found, discount=field("discount", real))
-    if "terminated" not in columns:
-        raise ValueError(
-            f"{path} needs a column 'terminated' or 'discount'. One named 'done' is ambiguous: "
-            "an episode that a time limit cut has not terminated. If there is none such, rename it."
-        )
-    ended = field("terminated", real)
-    if len(odd := np.flatnonzero((ended != 0) & (ended != 1))):
-        raise ValueError(
-            f"In {path}, 'terminated' must be true or false, or 1 or 0, and is "
-            f"{ended.flat[odd[0]]} in row {odd[0]}, counting from 0."
-        )
-    return tr.Transition(**found, discount=1.0 - ended)
+    parts = tf.nest.pack_sequence_as(list(specs.values()), arrays)
+    return tr.Transition(**dict(zip(specs, parts, strict=True)), discount=discount)
 
 
-def _columns(path: pathlib.Path) -> dict[str, np.ndarray]:
-    kind, size = path.suffix.lower(), path.stat().st_size
-    if kind not in (".npz", ".csv", ".tsv", ".parquet"):
-        raise ValueError("its name must end in .npz, .csv, .tsv or .parquet.")
+def _read_fields(path: pathlib.Path, fields: list[Field]) -> tuple[list[np.ndarray], np.ndarray]:
+    """The fields' arrays, and the discounts."""
+    reader = _reader(path)
+    located(fields, reader.names)  # A missing observation is the more telling error.
+    endings = _ending_fields(set(map(plain, reader.names)))
+    arrays = reader.read(located(fields + endings, reader.names))
+    if not len(arrays[0]):
+        raise ValueError("it has no transitions.")
+    shaped = [x.reshape(len(x), *f.shape) for f, x in zip(fields + endings, arrays, strict=True)]
+    given = {field.name: x for field, x in zip(endings, shaped[len(fields) :], strict=True)}
+    return shaped[: len(fields)], _discount(given)
+
+
+def _reader(path: pathlib.Path) -> Reader:
+    kind = path.suffix.lower()
+    if kind in (".csv", ".tsv", ".txt"):
+        return delimited.Delimited(path)
     if kind == ".npz":
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-    if size > _MOST_BYTES:
-        raise ValueError("it holds more than 4 GiB. Give agent.fit a part at a time.")
-    if kind == ".npz":
-        with np.load(path) as arrays:
-            named = list(arrays.items())
-    else:
-        table = (
-            pd.read_parquet(path)
-            if kind == ".parquet"
-            else pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", index_col=False)
-        ).dropna(how="all")
-        named = [(name, column.to_numpy()) for name, column in table.items()]
-    columns: dict[str, np.ndarray] = {}
-    for name, values in named:
-        if columns.setdefault(_plain(name), values) is not values:
-            raise ValueError(f"two of its columns mean {_plain(name)!r}. Drop one.")
-    return columns
+        return npz.Npz(path)
+    if kind == ".parquet":
+        from tfp_dprl.experiments.log_formats import parquet  # PyArrow is optional.
+
+        return parquet.Parquet(path)
+    raise ValueError("its name must end in .npz, .csv, .tsv, .txt or .parquet.")
 
 
-def _plain(name: Any) -> str:
-    """So "Next Obs[0]" is next_observation_0."""
-    name = re.sub(r"[\W_]+", "_", str(name).lower()).strip("_")
-    for pattern, full in _SHORT_NAMES.items():
-        name = re.sub(pattern, full, name)
-    return name
+def _ending_fields(names: set[str]) -> list[Field]:
+    """The columns that tell where episodes terminate."""
+    flags = ["terminated"]
+    if "terminated" not in names:
+        flags = [name for name in ("done", "truncated") if {"done", name} <= names]
+    if "discount" not in names and flags in ([], ["done"]):
+        raise ValueError(f"it needs a column 'terminated' or 'discount'. {_DONE_IS_AMBIGUOUS}")
+    discount = [Field("discount", (), _REAL)] if "discount" in names else []
+    return discount + [Field(name, (), _FLAG) for name in flags]
 
 
-def _leaf(columns: Mapping[str, np.ndarray], name: str, shape: Any, path: str) -> np.ndarray:
-    """From one column of that name, or from one for each entry, numbered from 0."""
-    size = shape.num_elements()
-    given = {key for key in columns if re.fullmatch(rf"{re.escape(name)}(_\d+)?", key)}
-    if given == {name}:
-        return _numbers(columns[name], name, path)
-    entries = [f"{name}_{i}" for i in range(size)]
-    if given != set(entries):
-        wanted = f"{name!r}" + f", or else {entries[0]!r} to {entries[-1]!r}" * (size > 1)
-        raise ValueError(
-            f"For this environment {path} needs exactly the column {wanted}. "
-            f"It has: {textwrap.shorten(', '.join(columns), 400)}"
-        )
-    return np.stack([_numbers(columns[key], key, path) for key in entries], 1).reshape(-1, *shape)
-
-
-def _numbers(values: np.ndarray, name: str, path: str) -> np.ndarray:
-    if values.dtype.kind in "biuf":
-        return values
-    if len(values) and isinstance(values.flat[0], np.ndarray):  # A Parquet column of lists.
-        return np.stack(list(values))
-    cells = pd.Series(values.ravel(), dtype=object)
-    words = cells.astype(str).str.strip().str.lower().replace({"true": "1", "false": "0"})
-    numbers = pd.to_numeric(words, errors="coerce")
-    if len(odd := np.flatnonzero(numbers.isna())):
-        raise ValueError(
-            f"In {path}, {name!r} is {cells[odd[0]]!r} in row {odd[0]}, counting from 0. "
-            "Write one plain number in each cell, with a point for decimals."
-        )
-    return numbers.to_numpy().reshape(values.shape)
+def _discount(given: dict[str, np.ndarray]) -> np.ndarray:
+    """0 where an episode terminated, whatever a column of discounts says there."""
+    discount = given.get("discount", np.float32(1))
+    if "terminated" in given:
+        return np.where(given["terminated"], np.float32(0), discount)
+    if "truncated" in given:
+        return np.where(given["done"] & ~given["truncated"], np.float32(0), discount)
+    if "done" in given and given["done"].any() and np.all(discount):
+        raise ValueError(f"no 'discount' is 0, so it needs 'terminated'. {_DONE_IS_AMBIGUOUS}")
+    return np.asarray(discount)
