@@ -6,12 +6,13 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from tf_agents.networks import q_network
 from tf_agents.policies import policy_saver
 from tf_agents.specs import tensor_spec
 
 from tests.support import episode, specs, step_of
-from tfp_dprl import export
+from tfp_dprl import _signatures, export
 from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
 
 POINTS = np.random.default_rng(0).normal(size=[40, 3]).astype(np.float32)
@@ -86,6 +87,11 @@ def test_the_thompson_export_holds_a_member_in_its_state_and_can_be_reseeded(age
         loaded.signatures["reseed"](seed=tf.constant(seed))
         return loaded.signatures["action"](observation=POINTS, policy_state=tf.zeros(40, tf.int32))
 
+    unseeded = [
+        model.signatures["action"](observation=POINTS, policy_state=tf.zeros(40, tf.int32))
+        for model in (loaded, tf.saved_model.load(str(tmp_path)))
+    ]
+    assert np.any(unseeded[0]["policy_state"] != unseeded[1]["policy_state"])
     state = start(1)["policy_state"].numpy()
     assert len(set(state)) >= 4
     assert np.all(start(1)["policy_state"] == state) and np.any(start(2)["policy_state"] != state)
@@ -154,7 +160,7 @@ def test_the_stock_policy_saver_takes_both_policies(agent, tmp_path):
 
 def test_the_greedy_policy_converts_to_tflite(agent, tmp_path):
     export.save_tflite(agent.policy, tmp_path / "policy.tflite")
-    run = tf.lite.Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner("action")
+    run = Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner("action")
     assert [run(observation=x[None])["action"].item() for x in POINTS] == greedy(agent).tolist()
     with pytest.raises(ValueError, match="Only the greedy policy"):
         export.save_tflite(agent.collect_policy, tmp_path / "other.tflite")
@@ -183,3 +189,25 @@ def test_a_trained_export_leaves_the_store_out_and_needs_tensorflow_alone(tmp_pa
     mask = np.int32([[1, 1]] * 30 + [[0, 1]] * 10)
     found = act_elsewhere(tmp_path, observation_x=POINTS, observation_mask=mask)
     assert found == greedy(agent, {"x": POINTS, "mask": mask}).tolist() and set(found[30:]) == {1}
+
+
+def test_any_key_gives_an_argument(tmp_path):
+    keys = ["a b", "a-b", "a.b", "a/b", "a_b", "A_b", "höhe", "水", "火", "", "x:0"]
+    spec = {key: tf.TensorSpec([]) for key in keys}
+    agent = BootDqnAgent(*specs(spec, actions=4), num_members=2, hidden_sizes=[8], seed=0)
+    points = np.random.default_rng(0).normal(size=[len(keys), 30]).astype(np.float32)
+    seen = dict(zip(keys, points, strict=True))
+    names = export.argument_names(spec)
+    assert names["höhe"] == "observation_h_he" and names["A_b"] == "observation_A_b"
+    arguments, expected = {names[key]: x for key, x in seen.items()}, agent.q_values(seen)
+
+    export.save_policy(agent.policy, tmp_path)
+    loaded = tf.saved_model.load(str(tmp_path))
+    served = loaded.signatures["q_values"](**arguments)
+    declared = loaded.signatures["action"].structured_input_signature[1]
+    assert declared.keys() == set(map(_signatures.as_identifier, arguments))
+    np.testing.assert_allclose(served["mean"], np.mean(expected, 0), atol=1e-4)
+    export.save_tflite(agent.policy, tmp_path / "policy.tflite")
+    run = Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner("q_values")
+    found = run(**{name: x[:1] for name, x in arguments.items()})
+    np.testing.assert_allclose(found["mean"], served["mean"][:1], atol=1e-4)

@@ -12,12 +12,13 @@ import tensorflow as tf
 
 from tfp_dprl import _seeds, _signatures
 from tfp_dprl._checks import check_number
+from tfp_dprl.networks import resources
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.rl import history
 from tfp_dprl.rl import transitions as tr
 from tfp_dprl.rl._assertions import require
 
-__all__ = ["save_policy", "save_tflite"]
+__all__ = ["argument_names", "save_policy", "save_tflite"]
 
 FORMAT_VERSION = 1
 
@@ -28,7 +29,7 @@ def save_policy(policy: Any, path: str | os.PathLike[str], *, epsilon: float = 0
     It holds the networks and their scales, not the agent's data. Its signatures take any
     batch size. A nested observation comes in as one argument per leaf, named by its path:
     `observation_image`, `observation_0`. A space, or any other character that a name cannot have,
-    becomes "_".
+    becomes "_"; `argument_names` gives them all.
 
     | Signature | Arguments | Results |
     |---|---|---|
@@ -41,7 +42,7 @@ def save_policy(policy: Any, path: str | os.PathLike[str], *, epsilon: float = 0
     | `reseed`, Thompson | `seed`, an int32 scalar | |
 
     `policy_state` is int32 `[batch]`: pass 0 at the start of an episode, and after that
-    what the last call returned. Every load starts the same random stream until reseeded.
+    what the last call returned. Each load draws fresh entropy, until `reseed` fixes its stream.
     The probabilities are those of `action` with `policy_state` 0.
 
     The loaded model's `frame_stack` is how many observations it takes at once. Above 1, stack
@@ -57,7 +58,8 @@ def save_policy(policy: Any, path: str | os.PathLike[str], *, epsilon: float = 0
     check_number("epsilon", epsilon, low=0, high=1)
     if epsilon and not isinstance(policy, ThompsonPolicy):
         raise ValueError("epsilon is for the policy that explores; pass agent.collect_policy.")
-    _save(policy, path, None, epsilon)
+    seeds = _ServedSeeds()  # Held here, since a signature does not keep its variables alive.
+    _write(policy, _signatures_of(policy, None, seeds, epsilon), path)
 
 
 def save_tflite(policy: Any, path: str | os.PathLike[str]) -> None:
@@ -65,15 +67,25 @@ def save_tflite(policy: Any, path: str | os.PathLike[str]) -> None:
     if isinstance(policy, ThompsonPolicy):
         raise ValueError("Only the greedy policy converts to TFLite; pass agent.policy.")
     with tempfile.TemporaryDirectory() as folder:
-        names = _save(policy, folder, batch_size=1)
-        names.remove("serving_default")
+        signatures = _signatures_of(policy, batch_size=1)
+        if tables := resources.used_by(signatures.values(), policy):
+            with resources.as_constants(tables):
+                signatures = _signatures_of(policy, batch_size=1)
+        _write(policy, signatures, folder)
+        names = list(signatures)
         model = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=names).convert()
     pathlib.Path(path).write_bytes(model)
 
 
-def _save(
-    policy: Any, path: str | os.PathLike[str], batch_size: int | None, epsilon: float = 0.0
-) -> list[str]:
+def argument_names(observation_spec: Any) -> Any:
+    """The name under which an export takes each leaf of an observation, nested like the spec."""
+    names = _signatures.input_names(tr.leaf_names(observation_spec))
+    return tf.nest.pack_sequence_as(observation_spec, names)
+
+
+def _signatures_of(
+    policy: Any, batch_size: int | None, seeds: "_ServedSeeds | None" = None, epsilon: float = 0.0
+) -> dict[str, Any]:
     if hasattr(policy, "collect_policy"):
         raise ValueError("Got an agent; pass agent.policy, or agent.collect_policy to explore.")
     if not hasattr(policy, "policy_state_spec") or tf.nest.flatten(policy.policy_state_spec):
@@ -85,7 +97,7 @@ def _save(
     specs = tf.nest.flatten(spec)
     inputs = [
         tf.TensorSpec([batch_size, *leaf.shape], leaf.dtype, name)
-        for name, leaf in zip(_signatures.input_names(tr.leaf_names(spec)), specs, strict=True)
+        for name, leaf in zip(tf.nest.flatten(argument_names(spec)), specs, strict=True)
     ]
 
     def signature(function: Callable[..., Any], *more: tf.TensorSpec, acts: bool = True) -> Any:
@@ -101,18 +113,13 @@ def _save(
         return tf.function(flat, autograph=False).get_concrete_function(*inputs, *more)
 
     signatures = {}
-    if isinstance(policy, ThompsonPolicy):
-        seeds = _seeds.Stream(0)
+    if seeds and isinstance(policy, ThompsonPolicy):
         signatures["action"] = signature(
             functools.partial(_thompson_action, policy, seeds, epsilon),
             tf.TensorSpec([batch_size], tf.int32, "policy_state"),
         )
-        signatures["reseed"] = tf.function(
-            lambda seed: {
-                "seed": tf.cast(seeds.state.assign(tf.cast([0, seed], tf.int64))[1], tf.int32)
-            },
-            autograph=False,
-        ).get_concrete_function(tf.TensorSpec([], tf.int32, "seed"))
+        reseed = tf.function(seeds.reseed, autograph=False)
+        signatures["reseed"] = reseed.get_concrete_function(tf.TensorSpec([], tf.int32, "seed"))
     else:
         signatures["action"] = signature(lambda observation: _action(policy, observation))
     if isinstance(policy, GreedyPolicy | ThompsonPolicy):
@@ -124,15 +131,35 @@ def _save(
         if isinstance(policy, ThompsonPolicy) and leaf.dtype.is_integer:
             chances = functools.partial(_probabilities, policy, epsilon)
             signatures["action_probabilities"] = signature(chances, *more)
-    signatures["serving_default"] = signatures["action"]
+    return signatures
 
+
+def _write(policy: Any, signatures: dict[str, Any], path: str | os.PathLike[str]) -> None:
     root = tf.Module()
     root.format_version = tf.Variable(FORMAT_VERSION, trainable=False)
-    frames = max(1, *map(history.num_frames, tf.nest.flatten(spec)))
+    frames = max(1, *map(history.num_frames, tf.nest.flatten(policy.time_step_spec.observation)))
     root.frame_stack = tf.Variable(frames, dtype=tf.int64, trainable=False)
     root.parameters = [v for function in signatures.values() for v in function.variables]
+    root.resources = resources.used_by(signatures.values(), policy)
+    signatures = signatures | {"serving_default": signatures["action"]}
     tf.saved_model.save(root, os.fspath(path), signatures=signatures)
-    return list(signatures)
+
+
+class _ServedSeeds:
+    """Fresh entropy at each call, or after `reseed` a stream that repeats."""
+
+    def __init__(self) -> None:
+        self._stream, self._is_seeded = _seeds.Stream(0), tf.Variable(False, trainable=False)
+
+    def __call__(self) -> tf.Tensor:
+        # Unlike tf.random's ops, this takes no seed from the process that traces it.
+        fresh = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int32)
+        return tf.where(self._is_seeded, self._stream(), fresh)
+
+    def reseed(self, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        self._is_seeded.assign(True)
+        self._stream.state.assign(tf.cast([0, seed], tf.int64))
+        return {"seed": seed}
 
 
 def _checked(leaf: tf.Tensor, argument: tf.TensorSpec, spec: Any) -> tf.Tensor:
@@ -178,7 +205,7 @@ def _action(policy: Any, observation: Any) -> dict[str, tf.Tensor]:
 
 
 def _thompson_action(
-    policy: ThompsonPolicy, seeds: _seeds.Stream, epsilon: float, observation: Any, state: tf.Tensor
+    policy: ThompsonPolicy, seeds: _ServedSeeds, epsilon: float, observation: Any, state: tf.Tensor
 ) -> dict[str, tf.Tensor]:
     action, state = policy._serve(observation, state, seeds(), epsilon)
     return {"action": tf.nest.flatten(action)[0], "policy_state": state}

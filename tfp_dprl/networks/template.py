@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_dprl.networks import resources
 from tfp_dprl.networks.base import Network
 
 
-class Template(Network):
+class Template(Network, resources.Holder):
     """Runs `model` with slices of a flat vector in place of its trainable variables.
 
     Only the architecture is used: the model's own variables are never trained, and
@@ -40,6 +41,7 @@ class Template(Network):
         if not function.variables:
             raise ValueError("The network has no trainable variables; unfreeze a layer.")
         super().__init__([v.shape.as_list() for v in function.variables], function.output_shape[0])
+        resources.Holder.__init__(self, model)
         self.center = np.concatenate(
             [np.ravel(v.numpy() * (v.shape.rank < 2)) for v in function.variables], dtype=np.float32
         )
@@ -58,7 +60,7 @@ class Template(Network):
         return tf.map_fn(member, arguments, fn_output_signature=result)
 
 
-class KerasFunction:
+class KerasFunction(resources.Holder):
     """Runs `model` with any tensors in place of its trainable variables; see `Template`.
 
     Attributes:
@@ -80,11 +82,13 @@ class KerasFunction:
                 f"{tf.nest.map_structure(lambda x: getattr(x, 'shape', x), outputs)}."
             )
         _check_declarations(model)  # Again: building may have made layers.
+        super().__init__(model)
         self.variables, self.output_shape = list(model.trainable_variables), outputs.shape[1:]
         if any(variable.constraint for variable in self.variables):
             raise ValueError("A variable has a constraint, which would not be applied. Remove it.")
         # As constants they travel with any graph, so an export need not track the model.
-        self._frozen = {id(v): v.numpy() for v in model.non_trainable_variables}
+        frozen = (v for v in model.non_trainable_variables if isinstance(v, tf.Variable))
+        self._frozen = {id(v): v.numpy() for v in frozen}
         self._slots = [
             (layer, name, value)
             for layer in (model, *model.submodules)
