@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_dprl import _seeds
+from tfp_dprl import _seeds, _xla
 from tfp_dprl.mcmc import _noise
 from tfp_dprl.mcmc._gradients import seeded, target_gradients
 
@@ -183,7 +183,7 @@ class SymplecticEulerLangevin(tfp.mcmc.TransitionKernel):
                 strict=True,
             ):
                 step_size, decay = self._step_size_and_decay(step_size, previous.step)
-                part, momentum = _advance(
+                part, momentum = _fused_advance(_xla.available())(
                     part, momentum, gradient, mass, step_size, decay, *shared, noise_seed
                 )
                 next_parts.append(part)
@@ -251,7 +251,11 @@ def _largest(values: list[tf.Tensor]) -> tf.Tensor:
     return functools.reduce(tf.maximum, map(tf.reduce_max, values))
 
 
-@tf.function(jit_compile=True, autograph=False)
+@functools.cache
+def _fused_advance(jit_compile: bool) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
+    return tf.function(_advance, jit_compile=jit_compile, autograph=False)
+
+
 def _advance(
     position: tf.Tensor,
     momentum: tf.Tensor,

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfp_dprl import _progress, _seeds
+from tfp_dprl import _progress, _seeds, _xla
 from tfp_dprl._checks import check_count
 from tfp_dprl.smc import diagnostics, kernels, moves, paths, resampling, weights
 from tfp_dprl.smc.diagnostics import Info
@@ -135,6 +135,10 @@ class Job:
             path, jit_compile = paths.with_compiled_densities(path), False
         if progress and jit_compile:
             raise ValueError("XLA cannot print: drop progress=True or jit_compile=True.")
+        if jit_compile and not _xla.available():
+            raise ValueError(
+                "XLA does not compile on this machine's devices: drop jit_compile=True."
+            )
         if make_kernel_fn is not None:
             _check_kernel_fn(make_kernel_fn)
         for name, value in (("num_moves", num_moves), ("num_final_moves", num_final_moves)):

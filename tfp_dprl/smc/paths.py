@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfp_dprl import _xla
 from tfp_dprl.smc import simplex
 from tfp_dprl.smc.minibatch import Minibatched
 
@@ -189,6 +190,8 @@ def _support_bijector(prior: tfp.distributions.Distribution) -> tfp.bijectors.Bi
 
 def with_compiled_densities(path: Path) -> Path:
     """Marks the path's operations and their gradients for XLA, which skips any it cannot take."""
+    if not _xla.available():
+        return path
 
     def marked(fn: Any) -> Any:
         def call(*args: Any) -> tf.Tensor:
