@@ -2,10 +2,15 @@ import concurrent.futures
 import dataclasses
 import os
 import signal
+import subprocess
+import sys
+import threading
 import time
 
 import distributed
+import gymnasium
 import pandas as pd
+import psutil
 import pytest
 
 from tfp_dprl import cli, experiments
@@ -13,6 +18,11 @@ from tfp_dprl.experiments import RunConfig, local_worker, remote_worker
 
 GOOD = RunConfig("dqn", "catch/0", episodes=30)
 BAD = RunConfig("dqn", "gym:Pendulum-v1")
+LOCAL = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+}
 
 
 def episodes(folder):
@@ -26,7 +36,17 @@ def reference(tmp_path_factory):
     return episodes(folder)
 
 
-def test_an_executor_gets_the_checkpoint_and_returns_the_folder(reference, tmp_path):
+@pytest.fixture
+def no_children(monkeypatch):
+    """Plays stretches in this process, which spares each an import of TensorFlow."""
+
+    def play(config, folder, stop, seconds):
+        experiments.run(config, folder, resume=True, stop=local_worker._Deadline(seconds))
+
+    monkeypatch.setattr(local_worker, "run_in_process", play)
+
+
+def test_an_executor_gets_the_checkpoint_and_returns_the_folder(reference, no_children, tmp_path):
     with concurrent.futures.ThreadPoolExecutor(1) as executor:
         short = dataclasses.replace(GOOD, episodes=15)
         outcomes = experiments.sweep([BAD, short, short], tmp_path, executor=executor)
@@ -44,7 +64,7 @@ def test_an_executor_gets_the_checkpoint_and_returns_the_folder(reference, tmp_p
     assert experiments.sweep([GOOD], tmp_path, executor=executor)[0].status == "skipped"
 
 
-def test_even_the_shortest_stretch_makes_progress(tmp_path):
+def test_even_the_shortest_stretch_makes_progress(no_children, tmp_path):
     with concurrent.futures.ThreadPoolExecutor(1) as executor:
         two = dataclasses.replace(GOOD, episodes=2)
         submit, stretches = executor.submit, []
@@ -52,6 +72,52 @@ def test_even_the_shortest_stretch_makes_progress(tmp_path):
         (outcome,) = experiments.sweep([two], tmp_path, executor=executor, stretch_seconds=0)
     assert outcome.status == "finished"
     assert len(stretches) == 2
+
+
+@pytest.mark.slow
+def test_stretches_leave_no_memory_behind_and_see_what_the_worker_registered(monkeypatch):
+    def make():
+        assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+        return gymnasium.make("CartPole-v1")
+
+    monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH", raising=False)
+    spec = gymnasium.envs.registration.EnvSpec("Own-v0", make)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    before = psutil.Process().memory_info().rss
+    for _ in range(2):
+        contents = remote_worker.play_stretch(RunConfig("dqn", "gym:Own-v0", episodes=1), {}, 60)
+        assert "episodes.csv" in contents
+    assert psutil.Process().memory_info().rss - before < 20e6
+
+
+def test_a_dask_cluster_with_no_worker_fails_every_run_after_one_timeout(tmp_path):
+    with distributed.LocalCluster(n_workers=0, **LOCAL) as cluster, cluster.get_client() as client:
+        runs, began = [dataclasses.replace(GOOD, seed=seed) for seed in range(20)], time.monotonic()
+        executor = client.get_executor(pure=False)
+        outcomes = experiments.sweep(runs, tmp_path, executor=executor, workers=2, timeout=1)
+        assert time.monotonic() - began < 10
+    assert all("has had no worker" in outcome.error for outcome in outcomes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fate", ["SIGSTOP", "SIGKILL"])
+def test_a_lost_scheduler_ends_the_sweep(fate, tmp_path):
+    code = f"""
+import distributed
+cluster = distributed.LocalCluster(n_workers=0, **{LOCAL})
+print(cluster.scheduler_address, flush=True)
+input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as scheduler:
+        try:
+            with distributed.Client(scheduler.stdout.readline().strip(), timeout=2) as client:
+                threading.Timer(0.5, scheduler.send_signal, [getattr(signal, fate)]).start()
+                executor = client.get_executor(pure=False)
+                (outcome,) = experiments.sweep([GOOD], tmp_path, executor=executor, timeout=3)
+        finally:
+            scheduler.kill()
+    assert "scheduler" in outcome.error and "epeat the sweep" in outcome.error
 
 
 def test_a_worker_cannot_write_outside_its_run(tmp_path):
@@ -83,11 +149,9 @@ def test_dask_survives_the_loss_of_a_worker(reference, tmp_path):
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             worker_dashboard_address="127.0.0.1:0",
             local_directory=str(tmp_path / "dask"),
+            **LOCAL,
         ) as cluster,
         distributed.Client(cluster) as client,
         concurrent.futures.ThreadPoolExecutor(1) as threads,

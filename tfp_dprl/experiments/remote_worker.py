@@ -7,16 +7,14 @@ a lost worker costs one stretch at most.
 import concurrent.futures
 import contextlib
 import json
-import math
 import pathlib
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
 
-from tfp_dprl.experiments import checkpoints, files, folders
+from tfp_dprl.experiments import checkpoints, files, folders, local_worker
+from tfp_dprl.experiments.cluster_watch import ClusterWatch
 from tfp_dprl.experiments.config import RunConfig, describe
-from tfp_dprl.experiments.running import run
 
 Contents = dict[str, bytes]
 
@@ -30,17 +28,28 @@ def run_on_executor(
     *,
     executor: concurrent.futures.Executor,
     stretch_seconds: float,
+    watch: ClusterWatch,
 ) -> None:
     """Starts or resumes the run. If `stop` is set, the stretch under way is given up."""
     with _kept_if_used(folder), files.locked(folder):
         folders.earlier_run(folder, describe(config), resume=True)
         while not stop.is_set():
             needed = [folder / folders.SUMMARY, *(folder / checkpoints.FOLDER).glob("*")]
+            watch.check()
             future = executor.submit(play_stretch, config, _pack(folder, needed), stretch_seconds)
-            while not concurrent.futures.wait([future], timeout=0.2).done:
-                if stop.is_set() or future.cancelled():
-                    future.cancel()
+            try:
+                while not (future.done() or stop.is_set()):
+                    watch.check()
+                    concurrent.futures.wait([future], timeout=0.2)
+            finally:
+                is_given_up = future.cancel() or not future.done()
+            if is_given_up:
+                if stop.is_set():
                     return
+                raise RuntimeError(
+                    "The executor cancelled it, as Dask does when its scheduler is lost. "
+                    "Repeat the sweep to resume it."
+                )
             _unpack(future.result(), folder)
             checkpoints.remove_superseded(folder)
             if folders.read_summary(folder)["status"] == "finished":
@@ -60,26 +69,12 @@ def _kept_if_used(folder: pathlib.Path) -> Iterator[None]:
 
 
 def play_stretch(config: RunConfig, contents: Contents, seconds: float) -> Contents:
-    """The worker's side."""
+    """The worker's side. TensorFlow never frees what it compiles, so a child process plays."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = pathlib.Path(scratch)
         _unpack(contents, folder)
-        run(config, folder, resume=True, stop=_Deadline(seconds))
+        local_worker.run_in_process(config, folder, threading.Event(), seconds)
         return _pack(folder, [path for path in folder.rglob("*") if path.name != files.LOCK])
-
-
-class _Deadline(threading.Event):
-    """Counts from the end of the first chunk, so that compiling cannot use up a stretch."""
-
-    def __init__(self, seconds: float) -> None:
-        super().__init__()
-        self._seconds, self._asked, self._end = seconds, 0, math.inf
-
-    def is_set(self) -> bool:
-        self._asked += 1
-        if self._asked == 2:
-            self._end = time.monotonic() + self._seconds
-        return super().is_set() or time.monotonic() >= self._end
 
 
 def _pack(folder: pathlib.Path, paths: list[pathlib.Path]) -> Contents:

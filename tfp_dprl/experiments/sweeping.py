@@ -14,6 +14,7 @@ from typing import Any
 from tfp_dprl import _progress
 from tfp_dprl.experiments import config as configs
 from tfp_dprl.experiments import folders, interrupts, local_worker, remote_worker, running
+from tfp_dprl.experiments.cluster_watch import ClusterWatch
 
 _RUNS_AT_AN_EXECUTOR = 64
 
@@ -44,6 +45,7 @@ def sweep(
     executor: concurrent.futures.Executor | None = None,
     workers: int | None = None,
     stretch_seconds: float = 300.0,
+    timeout: float = 120.0,
     progress: bool = False,
 ) -> list[Outcome]:
     """Plays each run into `out/AGENT/ENVIRONMENT/seed-S`.
@@ -58,6 +60,8 @@ def sweep(
         files come back through it. By default, each run gets a local process.
       workers: The most runs at a time. By default one per core, or 64 with an executor.
       stretch_seconds: With an executor, how often a run's files come back.
+      timeout: With a Dask executor, for how many seconds the cluster may have no worker, or its
+        scheduler give no answer, before the runs fail. Raise it if workers wait in a queue.
       progress: Show a progress bar on standard error.
     """
     if workers is None:
@@ -66,6 +70,8 @@ def sweep(
         raise ValueError(f"workers must be a whole number from 1 up, got {workers!r}.")
     if not stretch_seconds >= 0:
         raise ValueError(f"stretch_seconds must be 0 or more, got {stretch_seconds!r}.")
+    if not timeout > 0:
+        raise ValueError(f"timeout must be above 0, got {timeout!r}.")
     jobs: dict[pathlib.Path, configs.RunConfig] = {}
     for config in runs:
         folder = pathlib.Path(out) / _relative_folder(config)
@@ -74,7 +80,10 @@ def sweep(
     play: Callable[..., None] = local_worker.run_in_process
     if executor is not None:
         play = functools.partial(
-            remote_worker.run_on_executor, executor=executor, stretch_seconds=stretch_seconds
+            remote_worker.run_on_executor,
+            executor=executor,
+            stretch_seconds=stretch_seconds,
+            watch=ClusterWatch(executor, timeout),
         )
 
     stop = threading.Event()
