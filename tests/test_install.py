@@ -66,5 +66,4 @@ def test_the_readme(shell):
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="Colab's Python is newer")
 def test_a_notebook_installs_the_library(shell):
     cell = nbformat.read(ROOT / "colab/4_deep_sea.ipynb", 4).cells[0].source
-    assert 'SOURCE = ""' in cell
-    shell(python("\n".join([cell.replace('SOURCE = ""', 'SOURCE = "./source"'), *EXAMPLES])))
+    shell(python("\n".join([cell, *EXAMPLES])))  # Unedited: the checkout is one folder down.
