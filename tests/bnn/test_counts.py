@@ -26,7 +26,7 @@ def test_skewed_counts_get_their_mean_and_their_distribution(fit):
     predictive = fit.predict(X)
     # Three standard errors of the mean of 2,000 rows.
     assert np.mean(predictive.mean()) == pytest.approx(MEAN.mean(), rel=0.09)
-    assert np.mean(predictive.mean()[:2000]) == pytest.approx(SKEWED[:2000].mean(), rel=0.04)
+    assert np.mean(predictive.mean()[:2000]) == pytest.approx(SKEWED[:2000].mean(), rel=0.005)
     assert not np.any(predictive.cdf(-0.5))
     nll = -np.mean(predictive.log_prob(SKEWED)[2000:])
     assert nll == pytest.approx(-TRUTH.logpmf(SKEWED)[2000:].mean(), abs=0.02)

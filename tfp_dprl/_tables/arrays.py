@@ -97,7 +97,9 @@ def select(table: Any, columns: list[str] | None) -> Any:
         return table
     places = [_places(name, names, columns) for name in columns]
     if unmatched := [name for name, own in zip(columns, places, strict=True) if len(own) != 1]:
-        raise ValueError(f"x must have each fitted column once, but lacks {unmatched}.")
+        raise ValueError(
+            f"x must have each fitted column once, but lacks {unmatched}. It has {names!r:.200}."
+        )
     return table.iloc[:, [place for (place,) in places]]
 
 

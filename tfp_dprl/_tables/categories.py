@@ -75,9 +75,12 @@ class Category(Reader):
 
     def parse(self, text: Any, strings: Strings) -> Any:
         spellings = {
-            unicodedata.normalize(form, level): index
-            for form in ("NFD", "NFC")
+            spelling: index
             for index, level in enumerate(self.levels)
+            for spelling in (
+                unicodedata.normalize("NFD", level),
+                unicodedata.normalize("NFC", level),
+            )
         }
         exact = strings.look_up(text, spellings | {v: i for i, v in enumerate(self.levels)})
         loose = strings.look_up(_keys(text, strings), self._loose())

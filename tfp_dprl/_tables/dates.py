@@ -18,6 +18,7 @@ CYCLES = {"day": DAY, "week": 7 * DAY, "year": YEAR}
 _COARSEST_STEPS = {"day": 28 * DAY, "week": 28 * DAY, "year": 365 * DAY}
 _FIRST_YEAR = 1969  # As in POSIX.
 _GLANCE = 200
+_PLAIN = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
 _CONVERT = "Convert it with pandas.to_datetime"
 
 
@@ -43,7 +44,7 @@ class Date(Reader):
 
     @classmethod
     def of_times(cls, column: pd.Series) -> "Date":
-        """For a column that `holds_times`."""
+        """For what `as_times` gives."""
         clock, offsets = zones.clock_and_offset(column.dropna())
         return cls()._fitted(clock, offsets, {column.dt.tz})
 
@@ -70,8 +71,8 @@ class Date(Reader):
         return reader._fitted(clock, offsets, tzinfos)
 
     def read(self, column: pd.Series) -> np.ndarray:
-        if holds_times(column) and not self.is_fiscal:
-            return self._placed(*zones.clock_and_offset(column), column, Strings(column.name))
+        if (times := as_times(column)) is not None and not self.is_fiscal:
+            return self._placed(*zones.clock_and_offset(times), column, Strings(column.name))
         reader, cells = self, Cells.of(column)
         if self.order is None:
             shown = cells.filled()
@@ -125,9 +126,18 @@ class Date(Reader):
         return dataclasses.replace(self, zone=zone, cycles=cycles)
 
 
-def holds_times(column: pd.Series) -> bool:
-    """Whether it has one of pandas' own datetime dtypes."""
-    return isinstance(column.dtype, np.dtype | pd.DatetimeTZDtype) and column.dtype.kind == "M"
+def as_times(column: pd.Series) -> pd.Series | None:
+    """The column in pandas' own datetime dtype, if it has that or is plain ISO 8601.
+
+    pandas reads such text many times sooner than `Date.parse` does.
+    """
+    if isinstance(column.dtype, np.dtype | pd.DatetimeTZDtype) and column.dtype.kind == "M":
+        return column
+    known = column.dropna()
+    if pd.api.types.infer_dtype(known) != "string" or not all(map(_PLAIN.fullmatch, known)):
+        return None
+    times = pd.to_datetime(column, format="ISO8601", errors="coerce")
+    return times if times.count() == len(known) else None
 
 
 def _are_dates(text: np.ndarray, strings: Strings) -> bool:

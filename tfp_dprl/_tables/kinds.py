@@ -15,13 +15,14 @@ from tfp_dprl._tables.durations import Duration
 from tfp_dprl._tables.quantities import Number
 from tfp_dprl._tables.zones import Zone
 
+_LONGEST_AMOUNT = 80  # Characters. Prose is not worth trying each reader on.
 _MONTH = f"(?:{'|'.join(date_spellings.MONTHS)})"
 # Amounts that no reader takes, but which as categories would lose their order in silence.
 _UNREAD = "|".join(
     [
         r"(?:\D+ )?\d\d?\.?[- ](?:de )?[^\d ]{3,}[- ](?:de )?(?:19|20)?\d\d(?:\D.*)?",
         r".*\d[-/.]\d\d?[-/. t].*\d:\d\d.*",
-        r"\d\d?:\d\d.* \d+[-/.]\d+[-/.]\d+",
+        r"\d\d?:\d\d.* \d+[-/.]\d+[-/.]\d+|\d\d?/\d\d?",
         rf"{_MONTH}[-/. ]*\d\d?(?: .*)?|\d\d?[-/. ]*{_MONTH}(?: .*)?",
         r"(?:19|20)\d\d[- ]?[wh]\d\d?(?:-\d)?|(?:q[1-4]|fy)[- ']*\d+",
         r"""\d+ ?(?:ft|'|lbs?|st|°) ?[\d.]+ ?(?:in|"|oz|lbs?|'.*)?""",
@@ -53,15 +54,18 @@ def recognise(column: pd.Series) -> Reader:
         return Empty(was_text=not quantities.holds_numbers(column))
     if quantities.holds_numbers(column):
         return Number()
-    if dates.holds_times(column):
-        return Date.of_times(column)
+    if (times := dates.as_times(column)) is not None:
+        return Date.of_times(times)
     if pd.api.types.is_timedelta64_dtype(column):
         return Duration()
     cells = Cells.of(column)
-    if not any(cells.text):
+    lengths = [len(value) for value in cells.text if value]
+    if not lengths:
         return Empty(was_text=True)
+    if isinstance(column.dtype, pd.CategoricalDtype) or np.median(lengths) > _LONGEST_AMOUNT:
+        return Category.of(cells)
     text, strings = cells.filled(), cells.strings
-    if isinstance(column.dtype, pd.CategoricalDtype) or not len(text):
+    if not len(text):
         return Category.of(cells)
     if reader := Date.of(cells) or Duration.of(cells):
         return reader
@@ -78,7 +82,8 @@ def describe(reader: Reader) -> dict[str, Any]:
 
 
 def restore(fields: dict[str, Any], *more_kinds: type[Reader]) -> Reader:
-    kinds = {kind.kind: kind for kind in (Category, Date, Duration, Empty, Number, *more_kinds)}
+    readers: list[type[Reader]] = [Category, Date, Duration, Empty, Number, *more_kinds]
+    kinds = {reader.kind: reader for reader in readers}
     own = {name: value for name, value in fields.items() if name != "kind"}
     if own.get("zone"):
         own["zone"] = Zone(**own["zone"])

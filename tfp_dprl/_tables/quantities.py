@@ -58,7 +58,9 @@ class Number(Reader):
             return None
         if sum(count for _, count in units.most_common(3)) < 0.8 * units.total():
             return None  # Addresses, seats and the like.
-        is_code = strings.matches(filled, r"\d+(?:\.0)?[A-Za-z]*") | [not p for p in parts]
+        is_code = strings.matches(filled, r"\d+(?:\.0)?[A-Za-z]*" + r"|\d+-" * is_few) | [
+            not p for p in parts
+        ]
         if is_code.all() and (is_few or strings.matches(filled, r"0\d+[A-Za-z]*").any()):
             return None
         unit = units.most_common(1)[0][0]

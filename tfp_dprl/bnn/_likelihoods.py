@@ -90,7 +90,8 @@ class NegativeBinomial(Likelihood):
     """The output is log(mean / typical), and the variance is mean + (noise * mean)**2.
 
     Attributes:
-      typical, largest: The mean and the greatest of the fitted counts.
+      typical: The mean at an output of 0: about that of the fitted counts.
+      largest: The greatest of those.
       noise: A first estimate, by which `loss` weighs large counts against small ones.
     """
 
@@ -133,5 +134,5 @@ class NegativeBinomial(Likelihood):
 
 
 def restore(fields: dict[str, Any]) -> Likelihood:
-    kinds = {kind.name: kind for kind in (Normal, RectifiedNormal, NegativeBinomial)}
-    return kinds[fields["name"]](**fields)
+    kinds: list[type[Likelihood]] = [Normal, RectifiedNormal, NegativeBinomial]
+    return {kind.name: kind for kind in kinds}[fields["name"]](**fields)

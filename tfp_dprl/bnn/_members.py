@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfp_dprl import _tables
 from tfp_dprl._checks import check_count, check_lengths, check_size
 from tfp_dprl.bnn import _descent, _noise
-from tfp_dprl.bnn._likelihoods import Normal
+from tfp_dprl.bnn._likelihoods import NegativeBinomial, Normal
 from tfp_dprl.bnn._model import Model
 from tfp_dprl.bnn.fit import Fit
 from tfp_dprl.distributions import FactoredDraw
@@ -144,7 +144,24 @@ def fit_members(
             else:
                 levels = _noise.likeliest_level(model.y.likelihood, means, held_out, weights)
     best, info = best[: folds.num_members], {"method": method, "num_steps": best_steps}
+    if isinstance(model.y.likelihood, NegativeBinomial):
+        model = _balanced(model, best, inputs, targets, folds.counts[0])
     return Fit(model, best, levels, info, model.typical_noise(best, levels, inputs))
+
+
+def _balanced(
+    model: Model, parameters: tf.Tensor, inputs: tf.Tensor, targets: tf.Tensor, weights: np.ndarray
+) -> Model:
+    """Scales all means so that those of the fitted rows add up to their counts.
+
+    Networks that were stopped early miss that total on the log scale, most of all for rare counts.
+    """
+    counts = model.y.likelihood
+    assert isinstance(counts, NegativeBinomial)
+    means = counts.distribution(model.outputs_in_chunks(parameters, inputs), tf.ones([])).mean()
+    ratio = float(weights @ targets.numpy()[:, 0] / (weights @ np.mean(means, (0, 2))))
+    counts = dataclasses.replace(counts, typical=counts.typical * ratio)
+    return dataclasses.replace(model, y=model.y.with_likelihood(counts))
 
 
 def _minibatches(

@@ -50,13 +50,14 @@ class Model:
         noise: Any,
         *,
         may_embed: bool = False,
-        may_warp: bool = True,
+        has_loss: bool = False,
         may_vary: bool = True,
         counts: Literal["any", "normal", "ignore"] = "any",
     ) -> tuple["Model", tf.Tensor, tf.Tensor]:
         """The model for a user's arguments, and the data in its units.
 
         A linear network, or one of the user's, is the model as stated, and gets only scaling.
+        So does y, if the user gave a noise or a loss.
         `counts` says which likelihoods the method can fit to a y of counts.
         """
         is_free = network is None or (isinstance(network, Sequence) and len(network) > 0)
@@ -64,7 +65,7 @@ class Model:
         x_map = Inputs.of(x, may_tame=is_free)
         inputs, targets = _pair(x_map, y_map, x, y)
         noise, varies = None if noise is None else y_map.noise(noise), False
-        if is_free and noise is None and y_map.classes is None:
+        if is_free and not has_loss and noise is None and y_map.classes is None:
             rows, can_survey = (
                 inputs.numpy().reshape(len(inputs), -1),
                 len(inputs) >= _survey.MIN_ROWS,
@@ -73,7 +74,7 @@ class Model:
                 may_link = counts == "any" and can_survey and y_map.size == 1
                 linked = _survey.negative_binomial(rows, y) if may_link else None
                 y_map = y_map.with_likelihood(linked or RectifiedNormal())
-            elif may_warp and can_survey and y_map.size == 1:
+            elif can_survey and y_map.size == 1:
                 y_map = Targets.of(y, task, _survey.choose_warp(rows, y))
             targets = y_map(y)
             may_vary = may_vary and can_survey and isinstance(y_map.likelihood, Normal)

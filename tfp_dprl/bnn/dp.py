@@ -72,16 +72,9 @@ def fit_dp(
     """
     check_number("concentration", concentration, low=0)
     x, y, weights = weigh(x, y, sample_weight)
+    counts: Any = "any" if base_distribution is None else "ignore"
     model, inputs, targets = Model.prepare(
-        x,
-        y,
-        task,
-        network,
-        noise,
-        may_embed=True,
-        may_warp=not loss,
-        may_vary=not loss,
-        counts="ignore" if loss or base_distribution is not None else "any",
+        x, y, task, network, noise, may_embed=True, has_loss=bool(loss), counts=counts
     )
     fold_seed, draw_seed, start_seed, fit_seed = _seeds.split(_seeds.as_pair(seed), 4)
     folds = Folds.make(model, weights, num_members, early_stopping, fold_seed)

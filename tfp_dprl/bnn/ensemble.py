@@ -42,15 +42,7 @@ def fit_ensemble(
     """
     x, y, weights = weigh(x, y, sample_weight)
     model, inputs, targets = Model.prepare(
-        x,
-        y,
-        task,
-        network,
-        noise,
-        may_embed=True,
-        may_warp=not loss,
-        may_vary=not loss,
-        counts="ignore" if loss else "any",
+        x, y, task, network, noise, may_embed=True, has_loss=bool(loss)
     )
     fold_seed, prior_seed, start_seed, fit_seed = _seeds.split(_seeds.as_pair(seed), 4)
     folds = Folds.make(model, weights, num_members, early_stopping, fold_seed)
