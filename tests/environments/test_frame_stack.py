@@ -23,8 +23,7 @@ def test_it_shows_what_gymnasiums_wrapper_shows():
 
 def test_its_state_is_plain_data():
     first, second = (environments.load_py("gym:Blackjack-v1", frame_stack=2) for _ in range(2))
-    first.reset()
-    for _ in range(6):
+    for _ in range(7):
         second.set_state(json.loads(json.dumps(first.get_state())))
         np.testing.assert_equal(first.step(1), second.step(1))
 

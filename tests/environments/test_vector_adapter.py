@@ -1,7 +1,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from tfp_dprl import environments
 
@@ -48,6 +48,14 @@ def test_gymnasiums_own_vector_cartpole_is_seeded():
     )
     np.testing.assert_array_equal(first, again)
     assert len(np.unique(first, axis=0)) == 3
+
+
+def test_a_reset_just_after_an_episodes_end_swallows_no_step():
+    with environments.from_gym(AsyncVectorEnv([Countdown] * 2, shared_memory=False), seed=0) as env:
+        while not np.any(env.step([1, 1]).is_last()):
+            pass
+        left = env.reset().observation["left"]
+        np.testing.assert_array_equal(env.step([1, 1]).observation["left"], left - 1)
 
 
 def test_one_that_resets_every_copy_is_refused():

@@ -49,13 +49,13 @@ class _FrameStack(wrappers.PyEnvironmentBaseWrapper):
         return self._env.time_step_spec()._replace(observation=self._spec)
 
     def get_state(self) -> dict[str, Any]:
-        step = self.current_time_step()
+        step = self._current_time_step
         leaves = step and [leaf.tolist() for leaf in tf.nest.flatten(step.observation)]
         return {"environment": self._env.get_state(), "frames": leaves}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._env.set_state(state["environment"])
-        step = self._env.current_time_step()
+        step = None if state["frames"] is None else self._env.current_time_step()
         if step is None or step.is_first():
             self._current_time_step = step and self._filled(step)
             return

@@ -34,7 +34,8 @@ def conform(spec: Any, value: Any, outer: tuple[int, ...] = (), name: str = "obs
             raise misfit(f"lacks the key {missing[0]!r}", "it")
         return {k: conform(part, value[k], outer, f"{name}[{k!r}]") for k, part in spec.items()}
     if isinstance(spec, tuple):
-        if not np.iterable(value) or len(value) != len(spec):
+        value = tuple(value) if np.iterable(value) else (value,)
+        if len(value) != len(spec):
             raise misfit(f"is {value!r:.60}", f"{len(spec)} parts")
         return tuple(conform(part, value[i], outer, f"{name}[{i}]") for i, part in enumerate(spec))
     shape = (*outer, *spec.shape)

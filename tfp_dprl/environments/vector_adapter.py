@@ -71,6 +71,7 @@ class VectorEnvironment(py_environment.PyEnvironment):
         self._environment.close()
 
     def _reset(self) -> ts.TimeStep:
+        self._finish_autoresets()
         seed, self._seed = self._seed, None  # Gymnasium adds each copy's number to it.
         zeros = np.zeros(self.batch_size)
         self._latest = self._copies(*self._environment.reset(seed=seed))
@@ -96,6 +97,13 @@ class VectorEnvironment(py_environment.PyEnvironment):
             restarts | ~terminated,
             copies,
         )
+
+    def _finish_autoresets(self) -> None:
+        """Without shared memory, an async copy would autoreset in place of a step after `reset`."""
+        step, inner = self._current_time_step, self._environment.unwrapped
+        if step and self._mode == "NextStep" and not getattr(inner, "shared_memory", True):
+            with idling.sparing(self._environment, step.step_type != ts.StepType.LAST):
+                self._environment.step(self._environment.action_space.sample())  # None takes it.
 
     def _move(self, action: Any, idle: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Steps the copies that are not idle. Returns rewards, terminations and truncations."""
@@ -167,6 +175,6 @@ def _info_of(info: Any, copy: int, count: int) -> dict[str, Any]:
             continue
         if isinstance(values, dict):
             found[key] = _info_of(values, copy, count)
-        elif np.iterable(values) and hasattr(values, "__len__") and len(values) == count:
+        elif (isinstance(values, list | tuple) or np.ndim(values)) and len(values) == count:
             found[key] = values[copy]
     return found

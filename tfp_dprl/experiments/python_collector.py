@@ -91,13 +91,15 @@ class PythonCollector:
         self._totals = state["totals"]
         for copy, own in zip(self._copies, state["copies"], strict=True):
             copy.set_state(own)
-        self._steps = [copy.current_time_step() for copy in self._copies]
-        if "frames" not in state:
-            return
-        self._frames = [[_Frame(*frame) for frame in own] for own in plain.decode(state["frames"])]
-        pairs = list(zip(state["step_types"], self._steps, strict=True))
-        self._steps = [None if saved is None else step for saved, step in pairs]
-        if any(saved == _MID and step.step_type != _MID for saved, step in pairs):
+        kinds = state.get("step_types", [_FIRST] * len(self._copies))
+        self._steps = [
+            None if kind is None else copy.current_time_step()
+            for kind, copy in zip(kinds, self._copies, strict=True)
+        ]
+        if "frames" in state:
+            self._frames = [[_Frame(*one) for one in own] for own in plain.decode(state["frames"])]
+        pairs = zip(kinds, self._steps, strict=True)
+        if any(kind == _MID and step.step_type != _MID for kind, step in pairs):
             self._cut()
 
     def _step(self, index: int, action: np.ndarray) -> _Frame:

@@ -63,11 +63,12 @@ class Training(contextlib.AbstractContextManager["Training"]):
             ),
         )
         policy = self.agent.collect_policy
-        self._collector: collecting.Collector = (
-            collecting.GraphCollector(first, policy)
-            if in_graph
-            else PythonCollector(self._copies, policy, holds_back=task.family == names.GYM)
-        )
+        self._collector: collecting.Collector
+        if in_graph:
+            self._collector = collecting.GraphCollector(first, policy)
+        else:
+            holds_back = task.family == names.GYM  # bsuite's tasks are always restored.
+            self._collector = PythonCollector(self._copies, policy, holds_back=holds_back)
         self.variables = tf.train.Checkpoint(
             agent=self.agent, environment=self._collector.trackable
         )
