@@ -53,6 +53,10 @@ def test_steady_counts_keep_their_mean_and_stay_above_zero(rows, tmp_path):
     assert not np.any(fit.predict(5 * x).cdf(-0.01))
     assert np.min(fit.interval(5 * x)[0]) == 0
     assert bnn.evaluate(fit, x, y)["coverage"] > 0.85
+    fit.export(tmp_path / "model")
+    model = tf.saved_model.load(tmp_path / "model")
+    served = model.predict(x.astype(np.float32))
+    np.testing.assert_allclose(served["mean"], fit.predict(x).mean(), atol=1e-4)
 
 
 def test_counts_are_saved_and_exported(fit, tmp_path):
