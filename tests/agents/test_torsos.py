@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from tf_agents.networks.q_network import QNetwork
 
 from tests.support import episode, in_a_row, specs, step_of
@@ -76,7 +77,7 @@ def test_it_learns_from_a_picture_and_a_vector_and_exports(kind, is_own, is_samp
     low, high = (f(agent.q_values(observations), 0) for f in (np.min, np.max))
     assert np.all((low - 1e-4 <= served["mean"]) & (served["mean"] <= high + 1e-4))
     export.save_tflite(agent.policy, tmp_path / "policy.tflite")
-    run = tf.lite.Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner("action")
+    run = Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner("action")
     lite = [run(**{k: x[i : i + 1] for k, x in arguments.items()})["action"][0] for i in range(20)]
     np.testing.assert_array_equal(lite, actions[:20])
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 import tensorflow_probability as tfp
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step as ts
@@ -132,7 +133,7 @@ def test_exports_act_and_value_as_the_agent_does(agent, tmp_path):
     np.testing.assert_allclose(found["mean"], values, atol=1e-4)
 
     export.save_tflite(agent.policy, tmp_path / "policy.tflite")
-    lite = tf.lite.Interpreter(str(tmp_path / "policy.tflite"))
+    lite = Interpreter(str(tmp_path / "policy.tflite"))
     act, value = map(lite.get_signature_runner, ["action", "q_values"])
     np.testing.assert_allclose(act(observation=POINTS[:1])["action"], action[:1], atol=1e-3)
     found = value(observation=POINTS[:1], action=action[:1])["mean"]
@@ -142,7 +143,7 @@ def test_exports_act_and_value_as_the_agent_does(agent, tmp_path):
 def test_a_vector_of_integers_converts_to_tflite(tmp_path):
     agent = BootDqnAgent(STEP, GRID, seed=0)
     export.save_tflite(agent.policy, tmp_path / "policy.tflite")
-    act = tf.lite.Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner("action")
+    act = Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner("action")
     found = [act(observation=x[None])["action"][0] for x in 9 * POINTS - 4]
     np.testing.assert_array_equal(found, agent.policy.action(step_of(9 * POINTS - 4)).action)
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
 from tfp_dprl import environments
-from tfp_dprl.rl import history, inputs
+from tfp_dprl.replay import history, inputs
 
 
 def test_it_shows_what_gymnasiums_wrapper_shows():
@@ -23,8 +23,7 @@ def test_it_shows_what_gymnasiums_wrapper_shows():
 
 def test_its_state_is_plain_data():
     first, second = (environments.load_py("gym:Blackjack-v1", frame_stack=2) for _ in range(2))
-    first.reset()
-    for _ in range(6):
+    for _ in range(7):
         second.set_state(json.loads(json.dumps(first.get_state())))
         np.testing.assert_equal(first.step(1), second.step(1))
 

@@ -49,8 +49,9 @@ class Frames(NamedTuple):
     def leads_on(self) -> tf.Tensor:
         """Whether each frame but the last has its next observation in the frame after it."""
         goes_on = self.acted & (self.step_type != LAST) & (self.discount != 0)
-        following = self.step_type[:, 1:]
-        return goes_on[:, :-1] & (self.next_step_type[:, :-1] == following) & (following != FIRST)
+        # A LAST frame where MID was expected cuts the episode short, as a time limit does.
+        expected, following = self.next_step_type[:, :-1], self.step_type[:, 1:]
+        return goes_on[:, :-1] & (expected != FIRST) & (following >= expected)
 
 
 class Completed(NamedTuple):

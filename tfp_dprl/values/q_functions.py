@@ -64,7 +64,7 @@ class Encoder(tf.Module):
         return self.actions.network_input(observation)
 
 
-class QFunction:
+class QFunction(tf.Module):
     """A head on a torso, if there is one. It holds no parameters of the head.
 
     Args:
@@ -88,6 +88,7 @@ class QFunction:
         *,
         plain: bool = False,
     ) -> None:
+        super().__init__()
         self.actions, self.torso = encoder.actions, torso
         spec = self.actions.input_spec if torso is None else tf.TensorSpec([torso.size])
         self.is_built_in = q_network is None and torso is None
