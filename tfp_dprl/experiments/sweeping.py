@@ -13,7 +13,7 @@ from typing import Any
 
 from tfp_dprl import _progress
 from tfp_dprl.experiments import config as configs
-from tfp_dprl.experiments import folders, interrupts, local_worker, remote_worker, running
+from tfp_dprl.experiments import files, folders, interrupts, local_worker, remote_worker, running
 from tfp_dprl.experiments.cluster_watch import ClusterWatch
 
 _RUNS_AT_AN_EXECUTOR = 64
