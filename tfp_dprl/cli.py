@@ -25,7 +25,6 @@ from typing import Any
 import tfp_dprl
 
 _FAILED, _REFUSED, _INTERRUPTED = 1, 2, 130
-_OWN_WARNINGS = r"The setting \w+ is retired|Migrated a checkpoint"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -199,7 +198,6 @@ def _quiet() -> Iterator[None]:
             os.dup2(original, 2)
             os.close(original)
         warnings.simplefilter("ignore")
-        warnings.filterwarnings("always", _OWN_WARNINGS)
         warnings.simplefilter("always", importlib.import_module("tfp_dprl._progress").Notice)
         warnings.showwarning = _show_warning
         logging.disable(logging.WARNING)
@@ -214,18 +212,9 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from tfp_dprl.environments.names import parse_assignment
-    from tfp_dprl.experiments import RunConfig, config, folders, run, running
+    from tfp_dprl.experiments import run, running
 
-    wanted = RunConfig(
-        arguments.agent,
-        arguments.environment,
-        seed=arguments.seed,
-        settings=dict(map(parse_assignment, arguments.set)),
-        from_data=arguments.from_data,
-        **_run_options(arguments),
-    )
-    out = arguments.out or folders.default_path(config.describe(wanted), resume=arguments.resume)
+    wanted, out = _wanted_run(arguments)
     try:
         summary = run(
             wanted,
@@ -250,6 +239,33 @@ def _run(arguments: argparse.Namespace) -> int:
         return _REFUSED if is_refusal else _FAILED
     print(_closing_summary(summary, out))
     return 0
+
+
+def _wanted_run(arguments: argparse.Namespace) -> tuple[Any, pathlib.Path]:
+    """Its `RunConfig` and its folder. To resume, it may name settings that the run has dropped."""
+    from tfp_dprl.environments.names import parse_assignment
+    from tfp_dprl.experiments import RunConfig, agent_table, config, folders, upgrades
+
+    agent, preset = arguments.agent, arguments.preset
+    chosen = dict(map(parse_assignment, arguments.set))
+    kept = upgrades.usable(agent, preset, chosen) if arguments.resume else chosen
+    wanted = RunConfig(
+        agent,
+        arguments.environment,
+        seed=arguments.seed,
+        settings=kept,
+        from_data=arguments.from_data,
+        **_run_options(arguments),
+    )
+    rest = {key: value for key, value in chosen.items() if key not in kept}
+    description = config.describe(wanted) | {"dropped": rest}
+    out = arguments.out or folders.default_path(description, resume=arguments.resume)
+    if rest:
+        summary = _summary_in(out)
+        dropped = upgrades.upgraded(summary).get("dropped", {}) if summary else {}
+        # Any other is a mistake, which this names.
+        agent_table.resolve(agent, preset, kept | {k: rest[k] for k in rest if k not in dropped})
+    return wanted, out
 
 
 def _summary_in(out: pathlib.Path) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def test_every_setting_can_be_set_to_its_own_value(agent, preset):
 def test_set_goes_over_the_ablation_which_goes_over_the_preset():
     values = agent_table.resolve("bb-dqn", "paper", {"hidden_sizes": 20, "batch_size": 1e2})
     expected = dataclasses.replace(agents.DpDqnSettings.paper(), concentration=0, batch_size=100)
-    fields = dataclasses.asdict(expected).keys() - agent_table.AGENTS["bb-dqn"].retired.keys()
+    fields = dataclasses.asdict(expected)
     assert agents.DpDqnSettings(**{name: values[name] for name in fields}) == expected
     assert values["hidden_sizes"] == (20,)
     assert agent_table.resolve("smc-dqn", None, {"tempering": None})["tempering"] == "none"

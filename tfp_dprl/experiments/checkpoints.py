@@ -14,12 +14,12 @@ import secrets
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from tfp_dprl import _progress
+from tfp_dprl import _format, _progress
 from tfp_dprl.experiments import files
 
 FORMAT_VERSION = 3
@@ -66,15 +66,27 @@ def remove_superseded(run: pathlib.Path) -> None:
             files.remove(path)
 
 
-def restore(run: pathlib.Path, variables: tf.train.Checkpoint, *, repair: bool = False) -> Any:
+def restore(
+    run: pathlib.Path,
+    variables: tf.train.Checkpoint,
+    migrate: Callable[[str], None] | None = None,
+    *,
+    repair: bool = False,
+) -> Any:
     """Fills `variables` and returns the plain data, of the one before if the latest is damaged.
 
-    With `repair`, that one then becomes the latest, as a later `save` needs.
+    With `repair`, that one then becomes the latest, as a later `save` needs. If an earlier release
+    saved the agent, `migrate` gets the checkpoint's prefix and does the filling.
     """
     prefix = _sound_prefix(run, repair)
     try:
         with _literal_name(prefix.absolute()) as name:
-            variables.read(name).expect_partial().assert_existing_objects_matched()
+            try:
+                variables.read(name).expect_partial().assert_existing_objects_matched()
+            except _format.OldFormat:
+                if migrate is None:
+                    raise
+                migrate(name)
     except (AssertionError, ValueError, tf.errors.OpError) as error:
         raise ValueError(
             f"The checkpoint in {prefix.parent} is intact but does not fit this agent. Resume "

@@ -82,7 +82,7 @@ class RunConfig:
         if self.mask is not None and not (isinstance(self.mask, str) and self.mask):
             raise ValueError(f"mask must be a key, such as 'action_mask'; got {self.mask!r}.")
         check_count("frame_stack", self.frame_stack, high=MAX_FRAMES)
-        values = agent_table.accepted(self.agent, self.preset, self.settings)
+        values = agent_table.resolve(self.agent, self.preset, self.settings)
         object.__setattr__(self, "settings", {key: values[key] for key in sorted(self.settings)})
         if self.from_data is not None:
             object.__setattr__(self, "from_data", os.fspath(self.from_data))
@@ -144,6 +144,8 @@ def check_stored(description: Mapping[str, Any]) -> None:
     for key, kinds in _KINDS.items():
         if not isinstance(description[key], kinds):
             raise ValueError(f"its {key} is of the wrong type")
+    if not isinstance(description.get("dropped", {}), dict):
+        raise ValueError("its dropped is of the wrong type")
     task = names.parse(description["environment"], seed)
     if (task.family, task.bsuite_id) != (
         description["environment_family"],
@@ -214,7 +216,8 @@ def differences(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> list[st
 
 def agent_label(description: Mapping[str, Any]) -> str:
     """The agent with whatever was changed about it: "dp-dqn paper gamma=0.9"."""
-    changes = [f"{key}={value}".replace(" ", "") for key, value in description["set"].items()]
+    chosen = sorted((description.get("dropped", {}) | description["set"]).items())
+    changes = [f"{key}={value}".replace(" ", "") for key, value in chosen]
     changes += [
         f"{k}={description[k]}" for k in ("num_envs", "from_data") if description[k] != _LATER[k]
     ]

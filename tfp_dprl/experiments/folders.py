@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfp_dprl import _progress
-from tfp_dprl.experiments import checkpoints, config, deep_sea, episode_log, files
+from tfp_dprl.experiments import checkpoints, config, deep_sea, episode_log, files, upgrades
 
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"
@@ -51,7 +51,7 @@ def _with_other_room(description: Mapping[str, Any]) -> pathlib.Path | None:
     summaries = pathlib.Path("runs").glob(named)
     for summary in sorted(summaries, key=lambda path: path.stat().st_mtime, reverse=True):
         with contextlib.suppress(ValueError):  # Another run's damage must not stop this one.
-            if not config.differences(description, read_summary(summary.parent)["config"]):
+            if not config.differences(description, upgrades.upgraded(read_summary(summary.parent))):
                 return summary.parent
     return None
 
@@ -134,7 +134,7 @@ def earlier_run(
         elif (folder / SUMMARY).stat().st_size or (folder / POLICY).exists():
             raise
         return None
-    if found := config.differences(description, summary["config"]):
+    if found := config.differences(description, upgrades.upgraded(summary)):
         raise ValueError(
             f"Cannot resume {folder}: it was started with {'; '.join(found)}. Repeat the "
             "original options, or choose another --out."

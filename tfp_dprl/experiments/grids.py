@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -44,7 +43,7 @@ def grid(
     for name, values in [("agents", agents), ("environments", environments), *settings.items()]:
         if not isinstance(values, list | tuple) or not values:
             raise ValueError(f"{name} must be a list with at least one entry, got {values!r}.")
-    known = {agent: agent_table.accepted(agent, preset, {}) for agent in agents}
+    known = {agent: agent_table.resolve(agent, preset, {}) for agent in agents}
     every_key = {key: None for keys in known.values() for key in keys}
     for key in settings.keys() - every_key.keys():
         raise ValueError(
@@ -89,9 +88,7 @@ def grid(
         for agent, option in options.items()
         for values in itertools.product(*option.values())
     )
-    with warnings.catch_warnings():  # Or each run would repeat that.
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return list(runs)
+    return list(runs)
 
 
 def _expand(name: str) -> list[str]:

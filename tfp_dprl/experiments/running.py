@@ -18,7 +18,6 @@ import tensorflow as tf
 import tfp_dprl
 from tfp_dprl import _progress
 from tfp_dprl.experiments import (
-    agent_table,
     artifacts,
     checkpoints,
     deep_sea,
@@ -26,6 +25,7 @@ from tfp_dprl.experiments import (
     folders,
     interrupts,
     log_files,
+    upgrades,
 )
 from tfp_dprl.experiments.config import OF_ROOM, RunConfig, completed, describe
 from tfp_dprl.experiments.episode_log import EpisodeLog
@@ -36,13 +36,6 @@ from tfp_dprl.replay import store
 RECENT_EPISODES = 100
 _LIMITS = ("episodes", "steps")
 _LONGEST_ERROR = 500  # Characters.
-
-# The settings without which an agent's stored transitions and networks would mean something else.
-_OF_STORED_STATE = (
-    *("gamma", "n_step_update", "reward_scale_factor", "capacity", "sliding_window"),
-    *("hidden_sizes", "num_members", "normalize", "return_scale", "prior_scale"),
-    "mask_probability",
-)
 
 
 def run(
@@ -80,7 +73,8 @@ def run(
     description = describe(config)
     earlier = folders.earlier_run(folder, description, resume=resume)
     if earlier is not None:
-        description = continued(config, description, earlier["config"])
+        description = continued(config, description, upgrades.upgraded(earlier))
+        upgrades.announce(earlier)
 
     # The folder is made only once everything that can be refused has been built.
     with Training(description, summaries=tensorboard) as training:
@@ -100,7 +94,7 @@ def run(
             with interrupts.deferred(stop):
                 try:
                     with _plain_errors(), _summaries(folder, tensorboard):
-                        if is_fitted:
+                        if is_fitted or training.is_migrated:
                             session.save()
                         session.play(stop, checkpoint_seconds, progress)
                 except Exception as error:
@@ -120,25 +114,15 @@ def is_complete(description: dict[str, Any], outcome: dict[str, Any]) -> bool:
     return is_over or (description["until_solved"] and is_solved)
 
 
-def predates_its_agent(description: dict[str, Any]) -> bool:
-    """Whether a stored run had settings in use that its agent has since retired."""
-    retired = agent_table.AGENTS[description["agent"]].retired
-    return not retired.keys().isdisjoint(description["settings"])
-
-
 def continued(config: RunConfig, wanted: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """The run keeps the settings it began with, even if a later version has other defaults.
-
-    If its agent has been rebuilt since, the old defaults no longer mean the same. It then keeps
-    those that shape its stored state; `wanted` has its preset and what the user chose.
-    """
+    """The run keeps the settings it began with, even if a later version has other defaults."""
     stored = completed(stored)
-    kept = stored["settings"]
-    if predates_its_agent(stored):
-        kept = {key: value for key, value in kept.items() if key in _OF_STORED_STATE}
-    room = {key: x for key, x in (stored["set"] | wanted["set"]).items() if key in OF_ROOM}
+    kept, dropped = stored["settings"], stored.get("dropped", {})
+    chosen = {key: x for key, x in wanted["set"].items() if (key, x) not in dropped.items()}
+    room = {key: x for key, x in (stored["set"] | chosen).items() if key in OF_ROOM}
     settings = {key: kept.get(key, value) for key, value in wanted["settings"].items()} | room
-    wanted = wanted | {"set": dict(sorted((wanted["set"] | room).items()))}
+    wanted = wanted | {"set": dict(sorted((chosen | room).items()))}
+    wanted |= {"dropped": dropped} if dropped else {}
     wanted["evaluate_every"] = config.evaluate_every or stored["evaluate_every"]
     wanted["environment_arguments"] = stored["environment_arguments"]
     if config.episodes is None and config.steps is None:
@@ -165,7 +149,7 @@ class _Session:
         if checkpoints.exists(folder) or (
             earlier and earlier.get("checkpoint_episode") is not None
         ):
-            saved = checkpoints.restore(folder, training.variables, repair=True)
+            saved = checkpoints.restore(folder, training.variables, training.migrate, repair=True)
             training.set_state(saved["training"])
             self._rows = saved["rows"]
         self._logged_steps = sum(row["steps"] for row in self._rows)
@@ -272,7 +256,7 @@ class _Session:
             cause = "The transition store is full" if is_full else "Memory ran out"
             larger = "a larger --set capacity=N, or " * is_full
             raise ValueError(
-                f"{cause} at {rows:,} distinct transitions. The run is saved up to episode "
+                f"{cause} at {rows:,} transitions. The run is saved up to episode "
                 f"{self._saved_at or 0:,}. To go on, add --resume and {larger}--set "
                 f"sliding_window=true --set capacity={max(rows, 1)} to forget the oldest."
             ) from error

@@ -23,6 +23,7 @@ from tfp_dprl.experiments import (
     playing,
     running,
     saved_models,
+    upgrades,
 )
 from tfp_dprl.experiments.training import Training
 from tfp_dprl.replay import transitions as tr
@@ -46,6 +47,8 @@ class UnnamedEnvironment(ValueError):
 def load_agent(folder: str | os.PathLike[str], *, environment: str | None = None) -> Any:
     """The agent of a run, with its data, as its last checkpoint holds it. No file is changed.
 
+    That of an earlier release is migrated, as by `stored.migrate`.
+
     It builds the run's environment, for the specs. `train` takes as many environments as the run
     had, with the same mask and frame stack.
 
@@ -55,7 +58,8 @@ def load_agent(folder: str | os.PathLike[str], *, environment: str | None = None
         module that has not been imported.
     """
     folder = pathlib.Path(folder)
-    stored = folders.summary_of_run(folder)["config"]
+    summary = folders.summary_of_run(folder)
+    stored = upgrades.upgraded(summary)
     if not checkpoints.exists(folder):
         raise ValueError(f"The run in {folder} has no checkpoint. Resume it until it saves one.")
     asked = config.config_of(stored)
@@ -66,7 +70,8 @@ def load_agent(folder: str | os.PathLike[str], *, environment: str | None = None
         arguments = names.parse(environment, stored["seed"]).arguments
         description |= {"environment": environment, "environment_arguments": arguments}
     with Training(description, summaries=False) as training:
-        checkpoints.restore(folder, training.variables)
+        upgrades.announce(summary)
+        checkpoints.restore(folder, training.variables, training.migrate)
     return training.agent
 
 

@@ -13,7 +13,15 @@ from typing import Any
 
 from tfp_dprl import _progress
 from tfp_dprl.experiments import config as configs
-from tfp_dprl.experiments import files, folders, interrupts, local_worker, remote_worker, running
+from tfp_dprl.experiments import (
+    files,
+    folders,
+    interrupts,
+    local_worker,
+    remote_worker,
+    running,
+    upgrades,
+)
 from tfp_dprl.experiments.cluster_watch import ClusterWatch
 
 _RUNS_AT_AN_EXECUTOR = 64
@@ -112,7 +120,7 @@ def _attend(
         summary = folders.earlier_run(folder, description, resume=True)
         if summary is None or summary["status"] != "finished":
             return None
-        wanted = running.continued(config, description, summary["config"])
+        wanted = running.continued(config, description, upgrades.upgraded(summary))
         return summary if running.is_complete(wanted, summary) else None
 
     try:
@@ -121,10 +129,10 @@ def _attend(
         if not stop.is_set():
             earlier = folders.earlier_run(folder, configs.describe(config), resume=True)
             play(config, folder, stop)
-            if earlier and running.predates_its_agent(earlier["config"]):
+            if earlier and upgrades.gone(earlier["config"]):
                 # The worker has said so too, where nobody sees it.
-                message = f"Migrated a checkpoint of tfp-dprl 0.1.0 in {folder}."
-                warnings.warn(message, stacklevel=1)
+                message = f"Migrated the run in {folder}, and dropped settings that have gone."
+                warnings.warn(message, _progress.Notice, stacklevel=1)
         if summary := finished_summary():
             return Outcome(config, folder, "finished", summary)
         return Outcome(config, folder, "failed", error="It was stopped before its end.")

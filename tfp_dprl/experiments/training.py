@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
+from tfp_dprl import stored
 from tfp_dprl.environments import loading, masks, names
 from tfp_dprl.experiments import agent_table, collecting, config, deep_sea
 from tfp_dprl.experiments.python_collector import PythonCollector
@@ -35,6 +36,7 @@ class Training(contextlib.AbstractContextManager["Training"]):
       refused: The chunk that the agent last failed to take, and its totals. It is offered again.
       last_chunk: The one that the agent took last, if any.
       is_torn: Whether the agent failed in the middle of an update.
+      is_migrated: Whether `migrate` has filled `variables`.
     """
 
     def __init__(self, description: Mapping[str, Any], *, summaries: bool) -> None:
@@ -49,8 +51,8 @@ class Training(contextlib.AbstractContextManager["Training"]):
         )
         first = self._copies[0]
         specs = tensor_spec.from_spec((first.time_step_spec(), first.action_spec()))
-        # Only "set" has the retired settings, on which an old checkpoint's values may depend.
-        settings = description["set"] | description["settings"]
+        settings = description["settings"]
+        self._chosen, self.is_migrated = description.get("dropped", {}) | description["set"], False
         self.agent = agent_table.build(
             description["agent"],
             settings,
@@ -98,6 +100,13 @@ class Training(contextlib.AbstractContextManager["Training"]):
     def steps_into_failure(self) -> int:
         """After `advance` has failed: the steps up to the one at fault that `episode` lacks."""
         return self._bad_step or self._collector.failed_steps
+
+    def migrate(self, prefix: str) -> None:
+        """Fills `variables` from a checkpoint that an earlier release wrote."""
+        stored.migrate(self.agent, prefix, settings=self._chosen)
+        rest = tf.train.Checkpoint(environment=self._collector.trackable)
+        rest.read(prefix).expect_partial().assert_existing_objects_matched()
+        self.is_migrated = True
 
     def start(self) -> None:
         """Resets the environments now, and not at the first `advance`."""

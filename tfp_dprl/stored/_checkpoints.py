@@ -109,7 +109,7 @@ def _stand_in(saved: Saved) -> Any:
             f"The checkpoint also holds {'/'.join(saved.path)}, which cannot be copied. Give "
             "migrate the checkpoint's prefix in place of its folder, and save in a new folder."
         )
-    return tf.train.Checkpoint()
+    return tf.Module()
 
 
 class _Bytes(tf.train.experimental.PythonState):

@@ -51,8 +51,8 @@ class OldData:
         else:
             rows, seen, oldest = store["_num_rows"], agent["data/seen"], store["_oldest"]
             kept, names = store.at("observations"), ("is_one_hot", "positions", "leaves")
-        by_age = np.roll(np.arange(rows), -oldest)
-        self._order = by_age[_spread_out(store["_count"][by_age])]
+        self._by_age = np.roll(np.arange(rows), -oldest)
+        self._counts = store["_count"][self._by_age]
         if kept[names[0]]:
             sides: list[Any] = [OneHot(column.value()) for column in kept.each(names[1])]
         else:
@@ -64,15 +64,16 @@ class OldData:
 
         self._waiting = _waiting(tail, _joins(stream, tail, is_first and n_step_update == 1))
         self._action_dtype = action_spec.dtype
-        self.size = len(self._order) + len(self._waiting.reward)
+        self.size = int(self._counts.sum()) + len(self._waiting.reward)
         self.seen = int(seen) + len(self._waiting.reward)
 
     def batches(self) -> Iterator[tr.Transition]:
         """Every transition as often as it was seen, the oldest first."""
         entries = sum(leaf.shape.num_elements() for leaf in tf.nest.flatten(self._spec))
         block = max(_BLOCK_ENTRIES // entries, 1)
-        for start in range(0, len(self._order), block):
-            ids = self._order[start : start + block]
+        order = self._by_age[_spread_out(self._counts)]
+        for start in range(0, len(order), block):
+            ids = order[start : start + block]
             yield self._written_out(tf.nest.map_structure(lambda x, i=ids: x[i], self._rows))
         if len(self._waiting.reward):
             yield self._typed(self._waiting)

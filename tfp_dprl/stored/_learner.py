@@ -21,6 +21,7 @@ from tfp_dprl.values.torsos import UsersTorso
 _LEARNING_RATE = 0.01
 _ROUNDS = (500, 1000, 2000, 4000)  # Gradient steps, in each of which the rate falls to 0.
 _CLOSE_ENOUGH = 0.005  # Of the values' spread.
+_EACH_MEMBER = 0.02  # The weight of its own error, beside that of the members' mean.
 _BATCH, _BATCH_THROUGH_A_TORSO = 256, 32
 
 
@@ -115,12 +116,12 @@ def take_values(
         spread = _spread(wanted, states.allowed)
         weights = tf.maximum(1 - gap, 1 / (1 + tf.abs(shortfalls) / ((1 - gap) * spread)))
         weights = tf.where(states.allowed, weights**2, 0.0)
-        if agent.settings.normalize and getattr(agent.settings, "guided", True):
-            mean, variance = tf.nn.weighted_moments(aims, [0, 1], weights)
-            fitted.units.assign([mean, tf.maximum(tf.sqrt(variance), spread), gap])
-        offset, unit, _ = tf.unstack(fitted.units)
         prior = learner._prior()
         aims = aims[None] if prior is None else aims - over_states(prior, 1)
+        if agent.settings.normalize and getattr(agent.settings, "guided", True):
+            mean, variance = tf.nn.weighted_moments(aims, [0, 1, 2], weights[None])
+            fitted.units.assign([mean, tf.maximum(tf.sqrt(variance), spread), gap])
+        offset, unit, _ = tf.unstack(fitted.units)
         features = None
         if shared and keeps_torso:
             features = over_states(lambda x: fitted.function.features(x, shared))
@@ -189,7 +190,8 @@ def _regress(
             else:
                 outputs = function.outputs(network.head, tf.gather(features, rows))
             errors = outputs - tf.gather(aims, rows, axis=1)
-            loss = tf.reduce_mean(tf.gather(weights, rows) * errors**2)
+            squares = tf.reduce_mean(errors, 0) ** 2 + _EACH_MEMBER * tf.reduce_mean(errors**2, 0)
+            loss = tf.reduce_mean(tf.gather(weights, rows) * squares)
         gradients = tape.gradient(loss, trained, unconnected_gradients="zero")
         done = tf.cast(i / steps, tf.float32)
         rate.assign(_LEARNING_RATE * tf.minimum(20 * done, tf.cos(math.pi / 2 * done) ** 2))
@@ -197,7 +199,8 @@ def _regress(
         optimizer.apply_gradients(list(pairs))
         recent.assign_add(0.05 * (loss - recent))
 
-    descend = tf.function(lambda steps: repeat(steps, lambda i: step(i, steps)), autograph=False)
+    loop = tf.function(lambda steps: repeat(steps, lambda i: step(i, steps)), autograph=False)
+    descend = loop.get_concrete_function(tf.TensorSpec([], tf.int32))
     for steps in rounds:
         descend(tf.constant(steps))
         if recent < _CLOSE_ENOUGH**2:

@@ -61,7 +61,9 @@ class SwitchedMlp(Network):
 
 def convolved(inputs: Any, spec: Any, torso: Saved) -> tf.Tensor:
     """The features of the built-in torso of 0.2.0: those of each image, then the other leaves."""
-    leaves = list(zip(tf.nest.flatten(inputs), tf.nest.flatten(spec), images.find(spec), strict=True))
+    leaves = list(
+        zip(tf.nest.flatten(inputs), tf.nest.flatten(spec), images.find(spec), strict=True)
+    )
     pictures, features = [(leaf, image) for leaf, _, image in leaves if image], []
     for (leaf, image), encoder in zip(pictures, torso.each("encoders"), strict=True):
         maps = (image.pixels(leaf) - encoder["centre"]) * encoder["gain"]

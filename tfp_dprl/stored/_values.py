@@ -100,7 +100,9 @@ class FirstValues(OldValues):
         super().__init__(blueprint, size := len(self._reach))
         self.ranges = self._q["features/_low"], self._offset, self._q["features/_high"]
         self._is_smc, length = kind == "SmcDqnAgent", self._members.shape[1]
-        self._linear = size * self._actions.count * self._is_smc * bool(settings["prior_linear_std"])
+        self._linear = (
+            size * self._actions.count * self._is_smc * bool(settings["prior_linear_std"])
+        )
         self._factors = [1.0]
         if kind == "BootDqnAgent" and settings["prior_scale"]:
             self._factors.append(settings["prior_scale"])
