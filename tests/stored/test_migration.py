@@ -1,144 +1,249 @@
-"""Checkpoints of 0.1.0 in today's agents."""
+"""Checkpoints of earlier releases in today's agents."""
 
 import json
-import pathlib
 import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from tf_agents.trajectories import time_step as ts
+from tf_agents.metrics import py_metrics
+from tf_agents.replay_buffers import tf_uniform_replay_buffer
+from tf_agents.utils import common
 
-from tests.stored import make, make_images
-from tfp_dprl import agents, cli, environments, experiments
-from tfp_dprl.experiments import agent_table, checkpoints, config, running
-from tfp_dprl.rl.frames import Frames
+from tests.stored import make, make_images, make_newer, support
+from tests.stored.support import FOLDER, assert_agrees, edited, new_agent, prefix_of
+from tests.support import episode
+from tfp_dprl import _format, agents, cli, experiments, stored
+from tfp_dprl.experiments import agent_table, checkpoints, upgrades
+from tfp_dprl.stored import _checkpoints, _states
 
-STORED = pathlib.Path(__file__).with_name("0.1.0")
-CHECKPOINT = str(STORED / "checkpointer/ckpt-0")
-VALUES = np.array(json.loads((STORED / "expected.json").read_bytes())["checkpointer"])
-
-
-def build(kind=agents.DpDqnAgent, environment="mountain_car", **arguments):
-    env = environments.load(environment)
-    arguments = {"hidden_sizes": [4], "seed": 1} | arguments
-    return kind(env.time_step_spec(), env.action_spec(), **arguments)
-
-
-def restored(path=CHECKPOINT, **arguments):
-    agent = build(**arguments)
-    with pytest.warns(UserWarning, match="Migrated a checkpoint"):
-        tf.train.Checkpoint(agent=agent).restore(path).assert_consumed()
-    return agent
+pytestmark = pytest.mark.filterwarnings("ignore:Migrated a|Dropped the")
+RELEASES = ["0.1.0", "0.2.0"]
+FOUR_UNITS = {"hidden_sizes": [4]}  # Of the stored agents.
+slow = pytest.mark.slow
 
 
-def edited(folder, changes):
-    """A copy of the checkpoint in which some of the agent's variables have other values."""
-    reader = tf.train.load_checkpoint(CHECKPOINT)
-    tensors = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
-    for name, value in changes.items():
-        key = f"agent/{name}/.ATTRIBUTES/VARIABLE_VALUE"
-        tensors[key] = np.asarray(value, tensors[key].dtype)
-    tf.raw_ops.SaveV2(
-        prefix=str(folder / "edited"),
-        tensor_names=list(tensors),
-        shape_and_slices=[""] * len(tensors),
-        tensors=list(map(tf.constant, tensors.values())),
-    )
-    return str(folder / "edited")
+def car(**arguments):
+    return new_agent("dp-dqn", "mountain_car", **arguments)
 
 
-def assert_values(policy, expected=VALUES):
-    np.testing.assert_allclose(policy.q_values(make.OBSERVATIONS), expected, rtol=1e-4, atol=1e-5)
+def checkpointer(release):
+    return FOLDER / release / "checkpointer/ckpt-0"
 
 
-def test_a_wider_agent_gets_the_values_and_can_save_them(tmp_path):
-    agent = restored(hidden_sizes=[9])
-    assert_values(agent)
-    actions = agent.policy.action(ts.restart(make.OBSERVATIONS, 3)).action
-    np.testing.assert_array_equal(actions, VALUES.mean(0).argmax(1))
-    assert agent.train_step_counter == 1
-    assert float(agent.scales.return_scale()) == pytest.approx(1 + 0.99 * 2)
+def resaved(prefix, folder, **objects):
+    """A Checkpointer's folder with these objects. A string is a path in the old checkpoint."""
+    root, made = _checkpoints.Saved(_checkpoints.Checkpoint(str(prefix)), 0), {}
 
-    again = build(hidden_sizes=[9], seed=2)
-    path = tf.train.Checkpoint(agent=agent).write(str(tmp_path / "new"))
-    tf.train.Checkpoint(agent=again).read(path).assert_consumed()
-    assert_values(again)
+    def copy(saved):
+        if saved.number not in made:
+            has_value = f"{saved.key}.ATTRIBUTES/VARIABLE_VALUE" in saved.checkpoint.shapes
+            made[saved.number] = own = tf.Variable(saved.value()) if has_value else tf.Module()
+            for name in saved.children:
+                setattr(own, name, copy(saved.at(name)))
+        return made[saved.number]
 
-
-def test_the_network_in_training_keeps_its_values_through_a_change_of_unit():
-    posterior = restored(action_gap=0.7).posterior
-    posterior.descent.adapt_unit(tf.constant(100.0))
-    newest = posterior.descent.members(tf.zeros([1, posterior.model.num_drawn]))
-    np.testing.assert_allclose(posterior.model(newest, make.OBSERVATIONS), VALUES[:1], atol=1e-4)
+    objects = {key: copy(root.at(x)) if isinstance(x, str) else x for key, x in objects.items()}
+    common.Checkpointer(str(folder), **objects).save(7)
+    return folder
 
 
-def test_a_policy_alone_is_restored():
-    policy = build().policy
-    root = tf.train.Checkpoint(agent=tf.train.Checkpoint(_policy=policy))
-    root.restore(CHECKPOINT).expect_partial()
-    assert_values(policy)
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("part", [None, "policy", "collect_policy"])
+def test_restoring_stops_with_the_call_that_migrates_and_changes_nothing(release, part):
+    agent = support.agent_of("dp-dqn", "mountain_car")
+    before = [v.numpy() for v in agent.variables]
+    root = agent if part is None else tf.train.Checkpoint(**{f"_{part}": getattr(agent, part)})
+    with pytest.raises(ValueError, match=r"stored\.migrate\(agent, path\)"):
+        common.Checkpointer(str(checkpointer(release).parent), agent=root)
+    for variable, value in zip(agent.variables, before, strict=True):
+        np.testing.assert_array_equal(variable, value)
 
 
-def test_the_retired_gain_and_gap_still_decide_the_old_values(tmp_path):
-    whole = restored(edited(tmp_path, {"_q/is_real_valued": False})).q_values(make.OBSERVATIONS)
-    assert not np.allclose(whole, VALUES, atol=0.01)
-    assert_values(restored(real_valued_gain=1.0, real_valued_gap=0.0), whole)
-    assert_values(restored(settings=agents.DpDqnSettings.paper()), whole)
+def test_checkpoints_have_a_format_number_and_a_later_one_is_refused(tmp_path):
+    agent = support.agent_of("dp-dqn", "mountain_car")
+    for owner in (agent, agent.policy, agent.collect_policy):
+        path = tf.train.Checkpoint(own=owner).write(str(tmp_path / "today"))
+        assert tf.train.load_variable(path, "own/format_3/.ATTRIBUTES/VARIABLE_VALUE") == 3
+        later = tf.train.Checkpoint(**{f"format_{_format.NUMBER + 1}": tf.Variable(4)})
+        path = tf.train.Checkpoint(own=later).write(str(tmp_path / "later"))
+        with pytest.raises(ValueError, match="newer format"):
+            tf.train.Checkpoint(own=owner).read(path).expect_partial()
+
+
+@pytest.mark.parametrize("release", [pytest.param("0.1.0", marks=slow), "0.2.0"])
+def test_a_folder_is_migrated_with_all_else_that_it_holds(release, tmp_path):
+    steps = py_metrics.EnvironmentSteps()
+    steps._np_state.environment_steps = np.int64(77)
+    parts = {"agent": "agent", "policy": "agent/_policy", "step": "agent/_train_step_counter"}
+    folder = resaved(checkpointer(release), tmp_path, **parts, steps=steps, own=tf.Variable(2.5))
+    old_files = {path: path.read_bytes() for path in folder.glob("ckpt-7.*")}
+    agent = car(hidden_sizes=[16])
+    with pytest.warns(UserWarning, match=f"{release}: the agent has 2 stored transitions"):
+        stored.migrate(agent, folder)
+    assert_agrees(agent, checkpointer(release))
+    assert {path: path.read_bytes() for path in old_files} == old_files
+
+    again, steps, own = car(hidden_sizes=[16]), py_metrics.EnvironmentSteps(), tf.Variable(0.0)
+    parts = {"agent": again, "policy": again.policy, "step": again.train_step_counter}
+    restored = common.Checkpointer(str(folder), **parts, steps=steps, own=own)
+    restored.initialize_or_restore().assert_consumed()
+    assert (steps.result(), own, again.train_step_counter, again.data.seen) == (77, 2.5, 1, 2)
+    values = agent.q_values(make.OBSERVATIONS)
+    np.testing.assert_array_equal(again.q_values(make.OBSERVATIONS), values)
+
+    listing, third = sorted(folder.iterdir()), car(hidden_sizes=[16])
+    stored.migrate(third, folder)
+    np.testing.assert_array_equal(third.q_values(make.OBSERVATIONS), values)
+    assert sorted(folder.iterdir()) == listing
+
+
+@pytest.mark.parametrize("release", ["0.1.0", pytest.param("0.2.0", marks=slow)])
+def test_a_policy_alone_is_fitted_at_the_observations_of_a_saved_buffer(release, tmp_path):
+    agent, prefix = new_agent("dp-dqn", hidden_sizes=[32]), prefix_of(FOLDER / release / "dp-dqn")
+    buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(agent.collect_data_spec, 1, 20)
+    cells = np.eye(16, dtype=np.float32)[[0, 4, 5, 8, 9]].reshape(5, 4, 4)
+    frames = episode(cells, [0] * 4, [0] * 4)
+    for t in range(5):
+        buffer.add_batch(tf.nest.map_structure(lambda x, t=t: tf.constant(x[:, t]), frames))
+    folder = resaved(prefix, tmp_path, policy="agent/_policy", replay=buffer)
+    found = _states.buffered(_checkpoints.Checkpoint(str(folder / "ckpt-7")), tf.TensorSpec([4, 4]))
+    np.testing.assert_array_equal(found, cells)
+
+    with pytest.raises(ValueError, match="hidden_sizes"):  # A policy does not hold its shapes.
+        stored.migrate(agent, folder)
+    stored.migrate(agent, folder, settings=FOUR_UNITS)
+    assert agent.store.size == 0
+    assert_agrees(agent, prefix, cells)
+    restored = common.Checkpointer(str(folder), policy=agent.policy, replay=buffer)
+    restored.initialize_or_restore().assert_consumed()
+
+
+@slow
+def test_without_any_observations_it_is_fitted_within_the_ranges_seen_and_keeps_that(tmp_path):
+    prefix = prefix_of(FOLDER / "0.1.0/smc-dqn")
+    seen = support.saved_agent(prefix)["_store/_leaves/0/0"][:60]
+    nothing = {"_store/_num_written": 0, "_train_step_counter": 5000}
+    agent = car(hidden_sizes=None, replay_size=lambda: 60)
+    with pytest.warns(UserWarning, match="at random observations"):
+        stored.migrate(agent, edited(prefix, tmp_path, nothing), settings=FOUR_UNITS)
+    assert_agrees(agent, prefix, seen, 2 * support.TOLERANCE)
+
+    scale = agent.posterior.learner.encoder.input_scale.scale.numpy()
+    steps = [episode(seen[i : i + 2], [0], [-1], 1.0) for i in range(4)]
+    agent.train(tf.nest.map_structure(lambda *x: np.concatenate(x), *steps))
+    np.testing.assert_array_equal(agent.posterior.learner.encoder.input_scale.scale, scale)
+    assert agent.train_step_counter == 5001
+
+
+@slow
+def test_an_episode_under_way_goes_on_and_training_keeps_the_values(tmp_path):
+    states = np.float32(0.5 + np.arange(6))[None, :, None, None] * np.ones([1, 3], "f")
+    tail = [[[0, 1, 1, 1, 1]], states[:, :5], [[0] * 5], [[1] * 5], [range(5)], [[1] * 5]]
+    changes = {f"_stream/_tail/{i}/variable": x for i, x in enumerate(tail)}
+    changes["_store/_num_merged"], changes["_store/_count/variable"] = 99_998, [50_000] * 2
+    agent = car(hidden_sizes=[16])
+    stored.migrate(agent, prefix := edited(checkpointer("0.1.0"), tmp_path, changes))
+    rest = episode(np.float32([states[0, 5]] * 2), [1], [5])
+    agent.train(rest._replace(step_type=np.int32([[1, 2]])))
+    new = agent.store.read(tf.range(100_000, agent.store.size))
+    np.testing.assert_array_equal(new.observation, states[0])
+    np.testing.assert_array_equal(new.reward, range(6))
+    assert agent.data.seen == 100_006
+    before = int(agent.posterior.learner.values.steps)
+    agent._compiled_learn(False)
+    assert agent.posterior.learner.values.steps > before
+    assert_agrees(agent, prefix, np.concatenate([make.OBSERVATIONS[:2], states[0, :5]]))
+
+
+@slow
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("guided", [True, False])
+def test_particles_take_the_old_values(release, guided):
+    prefix = prefix_of(FOLDER / release / "smc-dqn")
+    settings = {} if guided else {"guided": False, "concentration": 0}
+    agent = new_agent("smc-dqn", hidden_sizes=None, **settings)
+    stored.migrate(agent, prefix, settings=FOUR_UNITS)
+    assert_agrees(agent, prefix)
+
+
+@slow
+@pytest.mark.parametrize("name", make_images.KINDS)
+def test_an_agent_on_flattened_pictures_gets_a_torso(name):
+    agent, prefix = make_images.build(name, seed=1), FOLDER / "0.1.0-images" / name
+    stored.migrate(agent, prefix)
+    assert (agent.store.size, agent.train_step_counter) == (30, 5)
+    assert_agrees(agent, prefix)
+
+
+@slow
+@pytest.mark.parametrize("name", make_newer.AGENTS)
+def test_a_torso_or_continuous_actions_carry_over_and_train_on(name):
+    agent, prefix = make_newer.build(name, seed=1), FOLDER / "0.2.0/newer" / name
+    stored.migrate(agent, prefix)
+    assert_agrees(agent, prefix)
+    agent.train(make_newer.experience(name))
+    assert (agent.store.num_transitions, agent.train_step_counter) == (6, 2)
 
 
 @pytest.mark.parametrize(
-    ("arguments", "mend"),
+    ("build", "mend"),
     [
-        ({"num_members": 3}, "num_members=5"),
-        ({"hidden_sizes": [3]}, "hidden_sizes"),
-        ({"hidden_sizes": [4, 4]}, "hidden_sizes"),
-        ({"capacity": 1}, "capacity=2"),
-        ({"environment": "deep_sea:size=3"}, "specs"),
-        ({"kind": agents.BootDqnAgent}, "into a DpDqnAgent"),
+        (lambda: car(capacity=1), "capacity=4"),
+        (lambda: car(replay_size=lambda: 1), "without replay_size"),
+        (lambda: new_agent("dp-dqn"), "specs"),
+        (lambda: support.agent_of("dp-dqn", "mountain_car").policy, "give its agent"),
     ],
 )
-def test_what_does_not_fit_names_the_mend_and_changes_nothing(arguments, mend):
-    agent = build(**arguments)
-    members = agent.posterior.members.numpy()
+def test_what_does_not_fit_names_the_mend_and_changes_no_file(build, mend, tmp_path):
+    folder = shutil.copytree(checkpointer("0.2.0").parent, tmp_path / "old")
+    listing = sorted(folder.iterdir())
     with pytest.raises(ValueError, match=mend):
-        tf.train.Checkpoint(agent=agent).restore(CHECKPOINT)
-    assert agent.store.size == 0
-    np.testing.assert_array_equal(agent.posterior.members, members)
+        stored.migrate(build(), folder)
+    assert sorted(folder.iterdir()) == listing
 
 
 @pytest.mark.parametrize(
-    ("lookahead", "fraction"), [(5, 0.5), (2, 0.5), (1, 0.5), (7, 0.5), (5, 0)]
+    ("path", "mend"),
+    [(FOLDER / "0.2.0/dp-dqn", "load_agent"), (prefix_of(FOLDER / "0.2.0/dqn"), "as usual")],
 )
-def test_each_step_of_an_episode_under_way_is_stored_once(lookahead, fraction, tmp_path):
-    states = np.float32(10 + fraction + np.arange(6))[None, :, None, None] * np.ones([1, 3], "f")
-    tail = [[[0, 1, 1, 1, 1]], states[:, :5], [[0] * 5], [[1] * 5], [[1] * 5], [[1] * 5]]
-    path = edited(tmp_path, {f"_stream/_tail/{i}/variable": x for i, x in enumerate(tail)})
-    agent = restored(path, lookahead=lookahead)
-    one = tf.ones([1, 1], tf.int32)
-    end = (one, tf.constant(states[:, 5:]), 0 * one, 2 * one, tf.ones([1, 1]), tf.zeros([1, 1]))
-    agent.store.add(agent.data.stream.transitions(Frames(*end)))
-    ids = tf.range(2, agent.store.size)
-    # 0.1.0 had stored each whole-number state's step as soon as the next state came.
-    expected = states[0, :, 0, 0] if fraction else states[0, 4:, 0, 0]
-    assert sorted(agent.store.read(ids).observation[:, 0, 0].numpy()) == list(expected)
-    assert agent.store.num_transitions == 2 + len(expected)
+def test_what_is_no_agents_checkpoint_is_named(path, mend):
+    with pytest.raises(ValueError, match=mend):
+        stored.migrate(support.agent_of("dp-dqn", "mountain_car"), path)
 
 
-def test_a_run_keeps_its_choices_and_shapes_and_takes_todays_other_defaults():
-    stored = json.loads((STORED / "dp-dqn/summary.json").read_bytes())["config"]
-    stored["settings"] |= {"num_members": 7, "gamma": 0.9}
-    chosen = {"hidden_sizes": [4], "min_steps": 3, "real_valued_steps": 2}
-    wanted = experiments.RunConfig("dp-dqn", stored["environment"], settings=chosen)
-    settings = running.continued(wanted, config.describe(wanted), stored)["settings"]
-    kept = {"num_members": 7, "gamma": 0.9, "hidden_sizes": [4], "min_steps": 3, "lookahead": 2}
-    assert settings == agent_table.resolve("dp-dqn", None, {}) | kept
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_run_keeps_its_choices_and_takes_todays_other_defaults(release):
+    summary = json.loads((FOLDER / release / "dp-dqn/summary.json").read_bytes())
+    kept = {"hidden_sizes": [4], "gamma": 0.9, "capacity": 1000}
+    gone = {"radius": 0.1, "prior_reward": -1.0}
+    summary["config"]["set"] = kept | gone
+    run = upgrades.upgraded(summary)
+    assert (run["set"], run["dropped"]) == (kept, gone)
+    assert run["settings"] == agent_table.resolve("dp-dqn", None, {}) | kept
+    assert run["settings"]["concentration"] == agents.DpDqnSettings().concentration
+    assert upgrades.upgraded(summary | {"config": run}) == run
+    # It counted distinct transitions, and would now be too small.
+    assert upgrades.upgraded(summary | {"steps": 1001})["settings"]["capacity"] is None
+
+    summary["config"] |= {"preset": "paper", "set": {}}
+    assert upgrades.upgraded(summary)["settings"] == agent_table.resolve("dp-dqn", "paper", {})
 
 
-def test_the_old_checkpoint_stays_until_the_new_one_is_whole(tmp_path, monkeypatch, capsys):
-    run = shutil.copytree(STORED / "dp-dqn", tmp_path / "run")
-    command = ["run", "dp-dqn", "deep_sea:size=4", "--set", "hidden_sizes=[4]", "--resume"]
-    command += ["--out", str(run)]
+@slow
+def test_the_original_command_resumes_and_the_old_checkpoint_stays_until_the_new_is_whole(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    name = "dp-dqn_hidden_sizes=4_radius=0.1_deep_sea-size=4_seed-0"
+    run = shutil.copytree(FOLDER / "0.1.0/dp-dqn", tmp_path / "runs" / name)
+    summary = json.loads((run / "summary.json").read_bytes())
+    summary["config"]["set"]["radius"] = 0.1
+    (run / "summary.json").write_text(json.dumps(summary))
+    command = ["run", "dp-dqn", "deep_sea:size=4", "--resume"]
+    command += ["--set", "hidden_sizes=4", "--set", "radius=0.1"]
+    assert cli.main([*command, "--set", "radiuss=1", "--out", str(run)]) == 2
+    assert "no setting 'radiuss'" in capsys.readouterr().err
     write_json = checkpoints.files.write_json
 
     def fail_at_the_manifest(path, *args, **kwargs):
@@ -149,64 +254,10 @@ def test_the_old_checkpoint_stays_until_the_new_one_is_whole(tmp_path, monkeypat
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints.files, "write_json", fail_at_the_manifest)
         assert cli.main(command) == 2
-    capsys.readouterr()
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if "Dropped" in line)
+    assert "radius" in line and "clip_targets" in line
     for notices in (1, 0):
         assert cli.main(command) == 0
-        assert capsys.readouterr().err.count("its 48 stored transitions") == notices
-
-
-@pytest.mark.parametrize(
-    ("kind", "of_posterior"),
-    [
-        (agents.DpDqnAgent, {"draw", "share"}),
-        (agents.BootDqnAgent, {"mask_seed"}),
-        (agents.SmcDqnAgent, {"carried", "targets", "noise_std"}),
-    ],
-)
-def test_the_names_in_new_checkpoints_last(kind, of_posterior, tmp_path):
-    """A change to these needs a migration."""
-    path = tf.train.Checkpoint(agent=build(kind)).write(str(tmp_path / "new"))
-    keys = [key.split("/")[1:3] for key, _ in tf.train.list_variables(path) if "/" in key]
-    top = {"data", "scales", "posterior", "_collect_policy", "_train_step_counter"}
-    assert {first for first, _ in keys} == top
-    below = {second for first, second in keys if first in ("data", "posterior")}
-    assert below >= {"store", "stream", "pending", "members", "model", "descent", *of_posterior}
-
-
-def test_smc_dqn_serves_its_old_values_and_then_learns_on_from_a_fit_to_them():
-    (index,) = (STORED / "smc-dqn/checkpoint").glob("*.index")
-    agent = build(agents.SmcDqnAgent, num_members=2)
-    with pytest.warns(UserWarning, match="its 60 stored transitions"):
-        tf.train.Checkpoint(agent=agent).read(str(index.with_suffix(""))).expect_partial()
-    expected = json.loads((STORED / "expected.json").read_bytes())["smc-dqn"]
-    old = agent.q_values(np.eye(3)[:, None]).numpy()
-    np.testing.assert_allclose(old.mean(0), expected["mean"], rtol=1e-4)
-    np.testing.assert_allclose(old.std(0), expected["std"], rtol=1e-3)
-
-    seen = agent.store.read(tf.range(agent.store.size)).observation
-    old = agent.q_values(seen).numpy().mean(0)
-    agent.posterior.members.assign(np.nextafter(agent.posterior.members, np.float32(9)))
-    errors = agent.q_values(seen)[0] - old
-    assert 0 < np.std(errors) < 0.3 * np.std(old)
-
-
-@pytest.mark.parametrize(
-    "name", ["dp", *(pytest.param(name, marks=pytest.mark.slow) for name in ("smc", "boot"))]
-)
-def test_an_agent_on_images_keeps_its_values_and_its_frames_under_a_torso(name):
-    folder, pictures = STORED.with_name("0.1.0-images"), make_images.PICTURES
-    agent = make_images.build(name, seed=1)
-    with pytest.warns(UserWarning, match="its 30 stored transitions"):
-        tf.train.Checkpoint(agent=agent).read(str(folder / name)).assert_consumed()
-    with np.load(folder / "values.npz") as values:
-        old = values[name]
-    np.testing.assert_allclose(agent.q_values(pictures), old, rtol=1e-4, atol=1e-4)
-    stored = agent.store.read(tf.range(agent.store.size))
-    np.testing.assert_array_equal(stored.observation, pictures[:6])
-    np.testing.assert_array_equal(stored.next_observation[:5], pictures[1:6])
-
-    fits = agent.posterior.model(agent.posterior.members, pictures[:6])
-    assert np.std(np.mean(fits - old[:, :6], 0)) < 0.1 * np.std(old)
-    if name != "dp":
-        agent.train(make_images.experience())
-        assert agent.store.size == 6 and np.isfinite(agent.q_values(pictures)).all()
+        assert capsys.readouterr().err.count("48 stored transitions") == notices
+    assert [path.name for path in run.parent.iterdir()] == [name]
+    assert_agrees(experiments.load_agent(run), prefix_of(FOLDER / "0.1.0/dp-dqn"))

@@ -4,7 +4,6 @@ import pathlib
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from tests.stored import make_newer as made
 from tfp_dprl import bnn, mixtures
@@ -16,16 +15,6 @@ pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.pa
 def assert_expected(folder, name, actual):
     with np.load(folder / "expected.npz") as expected:
         np.testing.assert_allclose(actual, expected[name], rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", made.AGENTS)
-def test_an_agent_is_restored_and_trains_on(folder, name):
-    agent = made.build(name, seed=1)
-    tf.train.Checkpoint(agent=agent).read(str(folder / name)).assert_consumed()
-    assert_expected(folder, name, made.values(agent, name))
-    agent.train(made.experience(name))
-    assert agent.store.num_transitions == 6
 
 
 def test_a_thompson_policy_gives_its_probabilities(folder):

@@ -7,10 +7,9 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from tf_agents.utils import common
 
-from tests.stored import make
-from tfp_dprl import __version__, bnn, experiments, export
+from tests.stored import make, support
+from tfp_dprl import __version__, _format, bnn, experiments, export
 
 RELEASES = sorted(path.parent for path in pathlib.Path(__file__).parent.glob("*/expected.json"))
 
@@ -29,9 +28,10 @@ def test_this_release_has_left_its_fixtures():
     assert {"0.1.0", __version__} <= {path.name for path in RELEASES}
 
 
+@pytest.mark.filterwarnings("ignore:Migrated a|Dropped the")
 @pytest.mark.parametrize(
     "agent",
-    [pytest.param(a, marks=() if a == "dp-dqn" else pytest.mark.slow) for a in make.RUNS],
+    [pytest.param(a, marks=() if a == "boot-dqn" else pytest.mark.slow) for a in make.RUNS],
 )
 def test_a_run_serves_and_resumes(stored, agent):
     run = stored / agent
@@ -44,16 +44,21 @@ def test_a_run_serves_and_resumes(stored, agent):
     loaded = experiments.load_agent(run)
     shutil.rmtree(run / "policy")
     export.save_policy(loaded.policy, run / "policy")
-    for key, values in make.served(run).items():
-        assert_expected(stored, agent, values, key)
-    if agent != "dqn":
-        assert loaded.store.num_transitions == before["steps"].sum()
+    served, old = make.served(run), support.prefix_of(run)
+    if agent == "dqn" or _format.NAME in support.saved_agent(old):
+        for key, values in served.items():
+            assert_expected(stored, agent, values, key)
+    else:
+        assert loaded.store.num_transitions == loaded.data.seen == before["steps"].sum()
+        assert loaded.train_step_counter == support.saved_agent(old)["_train_step_counter"]
+        # Four hidden units cannot hold SMC-DQN's old values; test_migration.py gives it more.
+        support.assert_agrees(loaded, old, tolerance=1 if agent == "smc-dqn" else support.TOLERANCE)
 
     # Opened and not trained, the checkpoint must give the same policy again.
     shutil.rmtree(run / "policy")
     experiments.run(make.config(agent, make.EPISODES), run, resume=True)
     for key, values in make.served(run).items():
-        assert_expected(stored, agent, values, key)
+        np.testing.assert_allclose(values, served[key], rtol=1e-4, atol=1e-5)
 
     summary = experiments.run(make.config(agent, make.EPISODES + 2), run, resume=True)
     assert summary["episodes"] == make.EPISODES + 2
@@ -63,14 +68,6 @@ def test_a_run_serves_and_resumes(stored, agent):
 def test_runs_are_reported(stored):
     table = pd.read_csv(experiments.report(stored).with_name("runs.csv"))
     assert list(table["episodes"]) == [make.EPISODES] * len(make.RUNS)
-
-
-def test_tf_agents_checkpointer_restores_an_agent(stored):
-    agent = make.small_agent(seed=1)
-    checkpointer = common.Checkpointer(str(stored / "checkpointer"), agent=agent)
-    checkpointer.initialize_or_restore().assert_consumed()
-    assert agent.store.num_transitions == 2
-    assert_expected(stored, "checkpointer", agent.q_values(make.OBSERVATIONS))
 
 
 def test_fits_predict(stored):

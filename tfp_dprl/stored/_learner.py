@@ -21,7 +21,7 @@ from tfp_dprl.values.torsos import UsersTorso
 _LEARNING_RATE = 0.01
 _ROUNDS = (500, 1000, 2000, 4000)  # Gradient steps, in each of which the rate falls to 0.
 _CLOSE_ENOUGH = 0.005  # Of the values' spread.
-_EACH_MEMBER = 0.02  # The weight of its own error, beside that of the members' mean.
+_EACH_MEMBER = 0.1  # The weight of its error with the gap, beside that of the greedy values.
 _BATCH, _BATCH_THROUGH_A_TORSO = 256, 32
 
 
@@ -87,7 +87,7 @@ def take_values(
       torso: If the agent's torso has these shapes, it takes them and is not fitted.
     """
     learner, members, store = agent.posterior.learner, agent.posterior.members, agent.store
-    fitted, encoder, actions = learner.values, learner.encoder, learner.encoder.actions
+    fitted, encoder, actions = learner.values, learner.encoder, agent.policy.actions
     shared = list(fitted.online.torso)
     keeps_torso = [tuple(v.shape) for v in shared] == [x.shape for x in torso]
 
@@ -109,24 +109,12 @@ def take_values(
             agent._compiled_learn(bool(store.observations.is_one_hot))
         for variable, tensor in zip(shared, torso if keeps_torso else (), strict=False):
             variable.assign(tensor)
-        # The network is fitted with its action gap, less any fixed prior that is added to it.
-        gap, shortfalls = fitted.units[2], actions.shortfalls(wanted, states.allowed)
-        aims = wanted - gap / (1 - gap) * shortfalls
-        # What is far from the best need only be as exact as it will be read, without the gap.
-        spread = _spread(wanted, states.allowed)
-        weights = tf.maximum(1 - gap, 1 / (1 + tf.abs(shortfalls) / ((1 - gap) * spread)))
-        weights = tf.where(states.allowed, weights**2, 0.0)
-        prior = learner._prior()
-        aims = aims[None] if prior is None else aims - over_states(prior, 1)
-        if agent.settings.normalize and getattr(agent.settings, "guided", True):
-            mean, variance = tf.nn.weighted_moments(aims, [0, 1, 2], weights[None])
-            fitted.units.assign([mean, tf.maximum(tf.sqrt(variance), spread), gap])
-        offset, unit, _ = tf.unstack(fitted.units)
-        features = None
+        prior, features = learner._prior(), None
+        fixed = tf.zeros_like(wanted[None]) if prior is None else over_states(prior, 1)
         if shared and keeps_torso:
             features = over_states(lambda x: fitted.function.features(x, shared))
-        aims, weights = (aims - offset) / unit, weights * (unit / spread) ** 2
-        _regress(learner, states, features, aims, weights, rounds)
+        loss = _loss(agent, wanted, states.allowed, fixed)
+        _regress(learner, states, features, loss, rounds)
         for copy in (fitted.target, fitted.average):
             for own, trained in zip(_tensors(copy), _tensors(fitted.online), strict=True):
                 own.assign(trained)
@@ -168,14 +156,40 @@ def _guess_scales(agent: Any, states: States) -> None:
         agent.posterior._scale_prior()
 
 
+def _loss(agent: Any, wanted: tf.Tensor, allowed: tf.Tensor, fixed: tf.Tensor) -> Any:
+    """Sets the network's units. Returns the loss of its outputs at some rows, in squared spreads.
+
+    The network has its action gap, and `fixed` priors are added to it.
+    """
+    units, actions = agent.posterior.learner.values.units, agent.policy.actions
+    gap, spread = units[2], _spread(wanted, allowed)
+    shortfalls = tf.abs(actions.shortfalls(wanted, allowed)) / (1 - gap)
+    widened = wanted - gap * shortfalls
+    # The gap is what tells near actions apart. Those far from the best need it less.
+    nearness = tf.where(allowed, tf.maximum(1 - gap, 1 / (1 + shortfalls / spread)) ** 2, 0.0)
+    if agent.settings.normalize and getattr(agent.settings, "guided", True):
+        mean, variance = tf.nn.weighted_moments(widened - fixed, [0, 1, 2], nearness[None])
+        units.assign([mean, tf.maximum(tf.sqrt(variance), spread), gap])
+    offset, unit, _ = tf.unstack(units)
+
+    def loss(outputs: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        own, aims, flags, weights = tr.take((wanted, widened, allowed, nearness), rows)
+        values = offset + unit * outputs + tf.gather(fixed, rows, axis=1)
+        errors = tf.reduce_mean(actions.narrowed(values, flags, gap), 0) - own
+        of_each = weights * tf.reduce_mean(((values - aims) / spread) ** 2, 0)
+        return tf.reduce_mean(tf.where(flags, errors / spread, 0.0) ** 2 + _EACH_MEMBER * of_each)
+
+    return loss
+
+
 def _regress(
-    learner: Any, states: States, features: Any, aims: Any, weights: Any, rounds: Sequence[int]
+    learner: Any, states: States, features: Any, loss_at: Any, rounds: Sequence[int]
 ) -> None:
-    """Minimises the weighted squared error of the outputs, from the torso's `features` if given."""
+    """Minimises `loss_at(outputs, rows)`, from the torso's `features` if given."""
     network, function = learner.values.online, learner.values.function
     trained = _tensors(network) if features is None else list(network.head)
     size = _BATCH_THROUGH_A_TORSO if len(trained) > len(network.head) else _BATCH
-    rate, recent, count = tf.Variable(0.0), tf.Variable(0.0), len(weights)
+    rate, recent, count = tf.Variable(0.0), tf.Variable(0.0), len(states.allowed)
     optimizer = AdamW(trained, rate, 0.0)
 
     def step(i: tf.Tensor, steps: tf.Tensor) -> None:
@@ -189,9 +203,7 @@ def _regress(
                 outputs = network.outputs(batch._replace(raw=raw))
             else:
                 outputs = function.outputs(network.head, tf.gather(features, rows))
-            errors = outputs - tf.gather(aims, rows, axis=1)
-            squares = tf.reduce_mean(errors, 0) ** 2 + _EACH_MEMBER * tf.reduce_mean(errors**2, 0)
-            loss = tf.reduce_mean(tf.gather(weights, rows) * squares)
+            loss = loss_at(outputs, rows)
         gradients = tape.gradient(loss, trained, unconnected_gradients="zero")
         done = tf.cast(i / steps, tf.float32)
         rate.assign(_LEARNING_RATE * tf.minimum(20 * done, tf.cos(math.pi / 2 * done) ** 2))
@@ -211,6 +223,7 @@ def _move_particles(agent: Any) -> None:
     """To the fitted network. Where a guide gives their mean, they keep their spread about it."""
     posterior = agent.posterior
     head = posterior.particles.head
+    posterior.members.log_weights.assign(tf.zeros(len(head.value())))
     fit = tf.concat([tr.flat_rows(v) for v in posterior.learner.values.online.head], 1)
     head.assign(fit + float(agent.settings.guided) * (head - posterior.members.average(head)))
     posterior._renew_targets()

@@ -39,8 +39,9 @@ def migrate(
       path: The folder of a `common.Checkpointer` or `tf.train.CheckpointManager`, or the prefix of
         one checkpoint. A folder gains a new latest checkpoint, with everything else that the old
         one held, and loses none. It may hold an agent, or only its policies.
-      settings: The old agent's, where they were not the defaults and the new one lacks them:
-        0.1.0's `real_valued_gain`, `real_valued_gap` and SMC-DQN's `prior_` settings.
+      settings: The old agent's, where they were neither the defaults nor the new one's:
+        `hidden_sizes`, `prior_scale`, and 0.1.0's `real_valued_gain`, `real_valued_gap` and
+        SMC-DQN's `prior_` settings. Others are ignored, since the values do not depend on them.
       observations: A batch at which to fit. By default those in the agent's store; without any,
         those of a `TFUniformReplayBuffer` in the checkpoint; or else random ones.
       name: Which to take, if the checkpoint holds several: its keyword, such as "agent".
@@ -146,8 +147,7 @@ def _find(checkpoint: Checkpoint, name: str | None) -> Saved:
     """The saved agent, or if there is none, its policy."""
     found: dict[int, Saved] = {}
     for saved in sorted(filter(_number, checkpoint), key=lambda saved: "_policy" not in saved):
-        if saved.path[-1:] != ("posterior",):
-            found.setdefault(_members(saved), saved)
+        found.setdefault(_members(saved), saved)
     names = {"/".join(saved.path): saved for saved in found.values()}
     if not names:
         raise ValueError(
@@ -164,7 +164,7 @@ def _restore(target: Any, saved: Saved, prefix: str) -> None:
         parent = tf.Module()
         setattr(parent, name, target)
         target = parent
-    tf.train.Checkpoint(target).read(prefix).expect_partial()
+    tf.train.Checkpoint(target).read(prefix).expect_partial().assert_existing_objects_matched()
 
 
 def _check_room(agent: Any, size: int) -> None:

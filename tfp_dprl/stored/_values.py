@@ -86,8 +86,8 @@ class OldValues(abc.ABC):
                 return network
         raise ValueError(
             "The checkpoint's network does not fit the agent's. Build the agent with the specs, "
-            "action_bins, and hidden_sizes, q_network or torso that it had, and give migrate any "
-            "settings= that have gone."
+            "action_bins, q_network and torso that it had. Give migrate settings= with the old "
+            "hidden_sizes, and with any setting that has gone."
         )
 
 
