@@ -57,8 +57,8 @@ class OldData:
             sides: list[Any] = [OneHot(column.value()) for column in kept.each(names[1])]
         else:
             sides = [[leaf.value() for leaf in kept.each(f"{names[2]}/{i}")] for i in range(2)]
-        scalars = (store[name] for name in ("_action", "_reward", "_discount"))
-        self._rows = tr.Transition(sides[0], *scalars, sides[1])
+        action, reward, discount = (store[name] for name in ("_action", "_reward", "_discount"))
+        self._rows = tr.Transition(sides[0], action, reward, discount, sides[1])
         pools = kept.at("pools").children if "pools" in kept else ()
         self._planes = {int(leaf): _planes(kept.at(f"pools/{leaf}")) for leaf in pools}
 
@@ -92,9 +92,13 @@ class OldData:
         return self._typed(rows._replace(observation=here, next_observation=ahead))
 
     def _typed(self, batch: tr.Transition) -> tr.Transition:
-        here, ahead = (as_specified(x, self._spec) for x in batch[::4])
+        here, ahead = (
+            as_specified(x, self._spec) for x in (batch.observation, batch.next_observation)
+        )
         action = tf.cast(batch.action, self._action_dtype)
-        return tr.Transition(here, action, *map(tf.constant, batch[2:4]), ahead)
+        return tr.Transition(
+            here, action, tf.constant(batch.reward), tf.constant(batch.discount), ahead
+        )
 
 
 def as_specified(values: Any, spec: Any) -> Any:
@@ -148,8 +152,11 @@ def _waiting(tail: Frames, joins: np.ndarray) -> tr.Transition:
     is_open = np.concatenate([frames.leads_on, goes_on[:, -1:]], 1)
     is_open = np.logical_and.accumulate(is_open[:, ::-1], 1)[:, ::-1]
     time, environment = np.nonzero((is_open & joins.all(2))[:, :-1].T)
-    own = (tail.observation, tail.action, tail.reward, tail.discount)
+    own = tf.nest.map_structure(lambda x: x[environment, time], tail)
     return tr.Transition(
-        *tf.nest.map_structure(lambda x: x[environment, time], own),
+        own.observation,
+        own.action,
+        own.reward,
+        own.discount,
         tf.nest.map_structure(lambda x: x[environment, time + 1], tail.observation),
     )

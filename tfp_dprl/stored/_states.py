@@ -11,7 +11,7 @@ from tfp_dprl.replay import images
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.store import TransitionStore
 from tfp_dprl.stored import _networks
-from tfp_dprl.stored._checkpoints import Checkpoint
+from tfp_dprl.stored._checkpoints import Checkpoint, Saved
 from tfp_dprl.stored._data import as_specified
 from tfp_dprl.stored._values import OldValues
 from tfp_dprl.values.actions import Actions
@@ -50,8 +50,8 @@ def buffered(checkpoint: Checkpoint, spec: Any) -> Any:
         if "_data_table/_slot2storage_map" in saved and saved["_last_id"] >= 0:
             # The leaves of a trajectory in order, of which the first is the step type.
             table = saved.at("_data_table/_slot2storage_map")
-            leaves = [table.at(name) for name in table.children][1 : 1 + len(specs)]
-            leaves = [leaf.value() for leaf in leaves]
+            slots = list(table.children.values())[1 : 1 + len(specs)]
+            leaves = [Saved(checkpoint, slot).value() for slot in slots]
             if [leaf.shape[1:] for leaf in leaves] == [tuple(own.shape) for own in specs]:
                 is_filled = np.any([x.reshape(len(x), -1).any(1) for x in leaves], 0)
                 if is_filled.any():
@@ -73,7 +73,9 @@ def at_random(values: OldValues, actions: Actions) -> States:
         if images.Image.of(spec):  # Its ranges may be those of a smaller copy.
             low, usual, high = low.min(), np.median(usual), high.max()
         size, share = spec.shape.num_elements(), rng.random([count, 1])
-        rows = usual + share**0.5 * (rng.uniform(low, high, [count, size]) - usual)
+        # Real entries often rest at an end of their range, so the ends get a share of their own.
+        rows = low + (high - low) * rng.uniform(-0.2, 1.2, [count, size]).clip(0, 1)
+        rows = usual + np.minimum(2 * share, 1) * (rows - usual)
         if np.all(high == 1) and np.all(usual == 0):  # They may well be flags, or one-hot.
             rows[::2] = rng.random(rows[::2].shape) < share[::2] ** 2
             rows[::4] = np.arange(len(rows[::4]))[:, None] % size == np.arange(size)

@@ -16,7 +16,7 @@ from tfp_dprl.values.actions import Actions
 
 # The settings that decided the values and that no checkpoint holds: their defaults, and what the
 # papers' presets changed.
-DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
     **{"real_valued_gain": 3.0, "real_valued_gap": 0.7, "prior_scale": 5.0, "prior_mean": 1.0},
     **{"prior_linear_std": 0.7, "prior_network_std": 0.5, "prior_one_hot_share": 0.0},
     "hidden_sizes": None,
@@ -173,7 +173,7 @@ class SecondValues(OldValues):
             return drawn in (0, trained * ("prior_gain" in model))
 
         defaults = [[width] * (1 if "torso" in model else 2) for width in (128, 64, 50)]
-        kinds = [Mlp] if "prior_gain" in model else [_networks.SwitchedMlp, Mlp]
+        kinds: list[Any] = [Mlp] if "prior_gain" in model else [_networks.SwitchedMlp, Mlp]
         self._network = self._find_network(kinds, size, defaults, fits)
         units, self._trained, self._drawn = tf.split(
             members, [3, self._network.num_parameters, -1], 1
