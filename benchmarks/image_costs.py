@@ -137,7 +137,8 @@ def drift():
                 training.advance()
             if not looks:
                 states = agent.store.read(tf.range(agent.store.size)).observation
-            looks.append(agent.posterior.model.embed(states).inputs.numpy().astype(float))
+            torso = agent.policy.members.encoder.torso
+            looks.append(torso(states, torso.tensors).numpy().astype(float))
     inverse = np.linalg.inv(looks[0].T @ looks[0] + 1e-3 * np.eye(looks[0].shape[1]))
     then, now = (1 / np.sum(features @ inverse * features, 1) for features in looks)
     low, median, high = np.quantile(now / then, [0.1, 0.5, 0.9])

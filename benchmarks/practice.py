@@ -115,7 +115,7 @@ def logs(name, seed, options):
             f"orders up to {orders - 1}: the log's return {log.reward.sum() / 200:.0f}, "
             "the policy's "
             f"{mean:.0f} +- {error:.0f}, its largest order {max(taken)}; "
-            f"{int(agent.posterior.fits)} updates in {seconds:.0f} s"
+            f"{int(agent.policy.members.updates)} updates in {seconds:.0f} s"
         )
 
 

@@ -121,9 +121,9 @@ def test_other_agents_train_on_other_environments(agent, environment, steps, tag
     assert {f"Posterior/{tag}" for tag in tags} <= summary_tags(tmp_path)
     trained = experiments.load_agent(tmp_path)
     assert trained.store.num_transitions == 12 * steps
-    descent = trained.posterior.descent
-    assert descent.steps > 0 and trained.posterior.fits > 0
-    assert not all(map(np.array_equal, descent.current, descent.lagged))
+    values = trained.posterior.learner.values
+    assert values.steps > 0 and trained.policy.members.updates > 0
+    assert not all(map(np.array_equal, values.online.head, values.target.head))
 
 
 @pytest.mark.parametrize(

@@ -184,7 +184,8 @@ def test_a_trained_export_leaves_the_store_out_and_needs_tensorflow_alone(tmp_pa
         sum(path.stat().st_size for path in (folder / "variables").iterdir())
         for folder in (tmp_path, tmp_path / "untrained")
     )
-    assert trained < untrained + size and trained < 1.5 * agent.posterior.members.numpy().nbytes
+    shown = sum(variable.numpy().nbytes for variable in agent.policy.members.variables)
+    assert trained < untrained + size and trained < 1.5 * shown
 
     mask = np.int32([[1, 1]] * 30 + [[0, 1]] * 10)
     found = act_elsewhere(tmp_path, observation_x=POINTS, observation_mask=mask)

@@ -11,12 +11,15 @@ import tfp_dprl
 
 ROOT = pathlib.Path(tfp_dprl.__file__).parent
 LAYERS = [
-    *("__main__", "cli", "experiments", "plots", "export", "environments", "agents", "policies"),
-    *("rl", "bnn", "mixtures", "networks", "smc", "mcmc", "distributions", "bijectors"),
+    *("__main__", "cli", "experiments", "plots", "export", "environments", "stored", "agents"),
+    *("policies", "rl", "learning", "values", "replay"),
+    *("bnn", "mixtures", "networks", "smc", "mcmc", "distributions", "bijectors"),
     *(
         "_archives",
         "_tables",
         "_checks",
+        "_constants",
+        "_graph",
         "_progress",
         "_seeds",
         "_signatures",

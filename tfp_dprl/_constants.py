@@ -14,7 +14,7 @@ ACTION_SHIFT = 0.4  # The most that exploring shifts an entry, in bins.
 
 # Rewards.
 SIGHTINGS = 3  # A reward beyond all others is believed once it has been reached this often.
-REWARD_LIMIT = 4.0  # Until then it may exceed them by this many ranges, times horizon x leverage.
+REWARD_LIMIT = 100.0  # Until then it may exceed them by so many returns, times its leverage squared.
 
 # Targets.
 SEQUENCE = 8  # Steps in a sampled sequence, and so gradient steps on one set of targets.
@@ -26,6 +26,7 @@ FACTORED_ACTION_GAP = 0.5  # With several parts, lowering one choice raises the 
 # Fitting.
 SCALE_RATE = 0.006  # For each gradient step, of PopArt and of the rewards' deviation.
 AVERAGE_WINDOW = 0.05  # The greedy policy's parameters are a mean over this share of all steps.
+EARLY_ROWS = 2000.0  # With this many, `min_steps` has halved.
 RECENT_ROWS = 64  # The fewest rows that count as new in a minibatch.
 UPDATE_SHARE = 0.005  # An update waits until the data have grown by this share, or 1,000 rows.
 
@@ -38,24 +39,20 @@ PROBES = 8  # Random directions that estimate a leverage.
 # The prior's share, and optimistic episodes.
 SHARE_POWER = 4.0  # The odds on the prior are (its count / the data's count) to this power.
 RAREST_ROWS = 10  # The prior's count is at least `RARE_COUNT` times that of this rarest row.
-RARE_COUNT = 0.67
+RARE_COUNT = 0.4
 NEW_LEVERAGE = 3.0  # An episode has found something new if it takes a pair of this leverage.
-YIELD_RATE = 0.2  # Of the running shares of episodes that do.
-PATIENCE = 3.0  # Episodes, times the concentration, after which optimistic ones thin out.
-FIRST_SHARE = 0.5
+YIELD_RATE = 0.1  # Of the running shares of episodes that do.
+PATIENCE = 30.0  # Episodes, times the concentration, after which optimistic ones thin out.
 DEPTH_POWER = 1.0
-IMPORTANCE = 1.0
-AHEAD_WIDTH = 128
+IMPORTANCE = 0.5
+FRONTIER_GAIN = 8.0
 DAMPING = 1.0
+FRONTIER_RATE = 0.3
 PLAIN_DOUBT = 2.0
-AHEAD_GAMMA = 1.0
-AHEAD_GAP = 1.0
 SAME_PAIR = 0.05
 REPEAT_POWER = 4.0
 NOISE_WEIGHT = 0.2
-WHITE_NET = 1.0
-PLAIN_YIELD = 1.0
-MOST_OPTIMISTIC = 0.9
+PLAIN_YIELD = 0.5
 UNSEEN_SPREAD = 2.0
 DRAW_ROWS = 512
 

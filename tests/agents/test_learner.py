@@ -47,7 +47,7 @@ def test_a_replay_size_from_python_is_read_at_each_call_of_a_graph():
 
 
 def test_gradient_steps_follow_the_new_transitions_and_a_repeated_chunk_brings_none():
-    agent = DpDqnAgent(*specs((2,)), seed=0, steps_per_transition=0.5)
+    agent = DpDqnAgent(*specs((2,)), seed=0, steps_per_transition=0.5, min_steps=1)
     states = np.random.default_rng(0).random([65, 2], np.float32)
     for state, kind in zip(states, [FIRST, *[MID] * 63, LAST], strict=True):
         agent.collect_policy.action(step_of(state[None], kind))

@@ -32,7 +32,7 @@ def test_two_wild_rewards_are_cut_and_a_third_is_believed(count, wild):
 
 def test_an_unconfirmed_reward_keeps_more_where_less_is_known():
     cut = observed(np.r_[REWARDS, 1e6]).limited(tf.fill([2], 1e6), tf.constant([0.01, 1.0]))
-    np.testing.assert_allclose(cut, [2.4, 42], rtol=1e-5)
+    np.testing.assert_allclose(cut, [2.1, 1002], rtol=1e-5)
 
 
 def test_the_first_reward_unlike_all_others_is_not_cut():

@@ -18,10 +18,10 @@ def store_of(priorities):
 
 def test_rows_come_by_priority_and_importance_weights_undo_it():
     sampler = Sampler(store_of([1, 0.1, 0.1, 0]), 0.5)
-    ids = sampler.draw([4000, 1], SEED).numpy().ravel()
+    ids = sampler.draw([4000], SEED).numpy().ravel()
     expected = 4000 * (0.5 / 4 + 0.5 * np.array([1, 0.1, 0.1, 0]) / 1.2)
-    assert scipy.stats.chisquare(np.bincount(ids), expected).pvalue > 1e-3
-    np.testing.assert_allclose(expected * sampler.importance(tf.range(4)), 1000, rtol=1e-5)
+    np.testing.assert_allclose(np.bincount(ids), expected, atol=2)  # It is stratified.
+    np.testing.assert_allclose(expected * sampler.importance(tf.range(4)).numpy(), 1000, rtol=1e-5)
 
 
 def test_a_share_of_each_minibatch_is_new():

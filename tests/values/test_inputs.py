@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
+from tfp_dprl import _constants as constants
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.values import inputs
 
@@ -21,7 +22,7 @@ def test_two_wild_values_are_ignored_and_a_third_is_believed(count, wild):
     sample = SAMPLE.copy()
     sample[:count, 0] = wild
     scale = fitted(sample)
-    ranges = scale.scale / scale.to_ranges
+    ranges = scale.scale * scale.limit / constants.INPUT_CLIP
     np.testing.assert_allclose(ranges, [1e6 if count == 3 else 1, 1, 1], rtol=0.25)
     np.testing.assert_allclose(scale.centre, 0.5, atol=0.1)
     assert np.abs(scale(tf.constant(sample)) * scale.to_ranges).max() <= 10

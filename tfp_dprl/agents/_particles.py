@@ -11,6 +11,7 @@ from tfp_dprl._graph import repeat, when
 from tfp_dprl.agents._posterior import Parts, Posterior
 from tfp_dprl.agents._td_density import REACH, Conditions, TdDensity
 from tfp_dprl.agents._tempering import Tempering
+from tfp_dprl.learning.deviations import MeanAndDeviations
 from tfp_dprl.learning.learner import Sample
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.data import Data
@@ -62,8 +63,9 @@ class Particles(Posterior):
             for x in (head, head[:1] if settings.likelihood == "shared" else head)
         )
         self.members = Members(parts.encoder, count, self.particles)
-        if settings.guided:
-            self.members = _AboutTheGuide(parts.encoder, count, self.particles, guide.average)
+        if settings.guided and exploration:
+            shown = self.particles, guide.average, exploration.counts
+            self.members = _AboutTheGuide(parts.encoder, count, *shown)
         if not settings.act_by_weight:
             self.members.acting_log_weights = tf.Variable(tf.zeros([count]), trainable=False)
         noise_std = settings.noise_std or constants.LEAST_NOISE
@@ -115,8 +117,9 @@ class Particles(Posterior):
         when((updates % constants.SEQUENCE == 0) | (not settings.guided), move)
 
     def _follow_scales(self) -> None:
-        """Without a guide's learner, nothing else would give the network its units."""
-        if self.learner.exploration is None:
+        if isinstance(self.members, MeanAndDeviations) and self._settings.concentration:
+            self.members.spreads.assign([0.0, self.learner.unseen_spread()])
+        if self.learner.exploration is None:  # Nothing else would give the network its units.
             scale = self.learner.return_scale()
             scale = tf.where(scale > 0, scale, 1.0)
             self.particles.units.assign([self._settings.prior_mean * scale, scale, 0.0])
@@ -186,14 +189,11 @@ class Particles(Posterior):
         self.particles.head.assign(self._density.parameters(points))
 
 
-class _AboutTheGuide(Members):
-    """The particles' spread, about the mean of the guide's recent parameters."""
-
-    def mean(self, batch: Encoded) -> tf.Tensor:
-        return tf.squeeze(self.greedy(batch), 0)
+class _AboutTheGuide(MeanAndDeviations):
+    """The particles' spread, and the prior's where counts are 0, about the guide's mean network."""
 
     def draws(self, batch: Encoded) -> tf.Tensor:
-        values = self.network(batch)
+        values = self.exploring(batch)
         return self.greedy(batch) + (values - self.average(values))
 
 

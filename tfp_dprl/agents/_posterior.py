@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
 from tfp_dprl.learning.base_measures import BaseMeasure
 from tfp_dprl.learning.exploration import Exploration
@@ -44,7 +43,7 @@ class Parts(NamedTuple):
     ) -> Exploration:
         return Exploration(
             self.encoder,
-            [min(constants.AHEAD_WIDTH, default_width(self.encoder.input_scale.size))] * 2,
+            [default_width(self.encoder.input_scale.size)] * 2,
             self.descent,
             concentration=float(self.settings.concentration),
             prior_reward=prior_reward,

@@ -60,7 +60,8 @@ class Settings:
         discovery is learnt at once, however much came before it.
       steps_per_transition: Gradient steps for each new transition. By default 1, or with a torso
         0.25.
-      min_steps: The fewest gradient steps in an update. They are made eight at a time.
+      min_steps: The fewest gradient steps in an update, while data are few and steps on them
+        cheap. It has halved by 2,000 transitions. Steps are made eight at a time.
       max_steps: The most. It prevails over `min_steps`.
       target_period: Steps between moves of the target network.
       target_rate: The share of the way that it moves.
@@ -79,7 +80,7 @@ class Settings:
     batch_size: int = 128
     new_share: float = 0.125
     steps_per_transition: float | None = None
-    min_steps: int = 32
+    min_steps: int = 64
     max_steps: int = 1024
     target_period: int = 8
     target_rate: float = 0.5
@@ -116,7 +117,7 @@ class ExplorationSettings(Settings):
         unknown stays fitted.
     """
 
-    concentration: float = 0.67
+    concentration: float = 0.4
     rare_share: float = 0.5
 
     def __post_init__(self) -> None:

@@ -26,7 +26,7 @@ from tfp_dprl.replay.frames import Frames
 from tfp_dprl.replay.sampling import stratified
 from tfp_dprl.replay.store import TransitionStore
 from tfp_dprl.values.actions import Splitter, from_spec
-from tfp_dprl.values.q_functions import Encoder, QFunction
+from tfp_dprl.values.q_functions import Encoded, Encoder, QFunction
 from tfp_dprl.values.torsos import ConvTorso, UsersTorso
 
 
@@ -262,7 +262,7 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
     def _loss(
         self, experience: Any, weights: Any = None, training: bool = False
     ) -> tf_agent.LossInfo:
-        """The members' mean squared TD error on `experience`, before learning from it."""
+        """The mean values' mean squared TD error on `experience`, before learning from it."""
         leaves = _specs.train_leaves(experience, weights, self.collect_data_spec, self._replay_size)
         loss, extra = self._compiled_loss(leaves)
         return tf_agent.LossInfo(loss, extra | self._diagnostics())
@@ -329,11 +329,15 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
 
     def _errors(self, batch: tr.Transition, weights: Any = 1.0) -> tuple[tf.Tensor, Any]:
         """The mean squared TD error, and the members' mean spread, in the rewards' units."""
-        learner = self.posterior.learner
+        learner, members = self.posterior.learner, self.posterior.members
+
+        def mean_and_draws(batch: Encoded) -> tf.Tensor:
+            draws = members.draws(batch)
+            return tf.concat([members.average(draws)[None], draws], 0)
 
         def of_each(batch: tr.Transition) -> tf.Tensor:
-            errors, values = learner.errors(self.posterior.members.draws, batch)
-            return tf.stack([tf.reduce_mean(errors**2, 0), tf.math.reduce_std(values, 0)], 1)
+            errors, values = learner.errors(mean_and_draws, batch)
+            return tf.stack([errors[0] ** 2, tf.math.reduce_std(values[1:], 0)], 1)
 
         def measure() -> tuple[tf.Tensor, tf.Tensor]:
             block = None if learner.encoder.torso is None else learner.encoder.block_rows

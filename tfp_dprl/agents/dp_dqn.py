@@ -132,8 +132,7 @@ class DpDraws(Posterior):
         self.pulls.assign(deviations.pulls(features, encoder.actions.nearest(batch.action), noise))
         if settings.concentration:
             pooled = tf.norm(tf.cast(errors * tf.sqrt(counts / tf.reduce_sum(counts)), tf.float64))
-            unseen = constants.UNSEEN_SPREAD * learner.values.units[1]
-            self.members.spreads.assign([tf.cast(pooled, tf.float32), unseen])
+            self.members.spreads.assign([tf.cast(pooled, tf.float32), learner.unseen_spread()])
 
     def _deviate(self, root: tf.Tensor) -> None:
         """Works out the members' deviations under the present counts."""

@@ -23,7 +23,7 @@ class DpDqnSettings(ExplorationSettings):
     """
 
     num_members: int = 8
-    prior_reward: float = 4.0
+    prior_reward: float = 12.0
     random_weights: bool = True
     loss: str = "balanced"
     truncation: int | None = None

@@ -43,7 +43,7 @@ class SmcDqnSettings(ExplorationSettings):
       own_minibatches: Give each particle its own minibatch in a kernel step.
     """
 
-    prior_mean: float = 4.0
+    prior_mean: float = 12.0
     prior_network_std: float = 0.5
     noise_std: float | None = None
     likelihood: str = "auto"

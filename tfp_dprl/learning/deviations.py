@@ -42,9 +42,8 @@ class MeanAndDeviations(Members):
 
     def draws(self, batch: Encoded) -> tf.Tensor:
         """Centred, so that their mean is what the greedy policy follows."""
-        deviations = self._deviations(batch)
-        centred = deviations - tf.reduce_mean(deviations, 0)
-        return self.greedy(batch) + centred * (self.count / max(self.count - 1, 1)) ** 0.5
+        deviations = self._deviations(batch) * (self.count / max(self.count - 1, 1)) ** 0.5
+        return self.greedy(batch) + (deviations - self.average(deviations))
 
     def exploring(self, batch: Encoded) -> tf.Tensor:
         return self.network(batch) + self._deviations(batch)

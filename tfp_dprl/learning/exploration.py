@@ -110,7 +110,7 @@ class Exploration(tf.Module):
         rare_count = tf.math.divide_no_nan(depth * constants.RARE_COUNT, self.rarest)
         optimism.prior_count.assign(tf.maximum(optimism.concentration, rare_count))
         optimism.depth.assign(depth)
-        self.ahead.set_gap(gap * constants.AHEAD_GAP)
+        self.ahead.set_gap(gap)
 
     def _own(self, batch: tr.Transition) -> tf.Tensor:
         """Each transition's leverage, which for one that has been counted is at most 1."""

@@ -199,7 +199,9 @@ class FittedValues(tf.Module):
     def _follow(self, steps: int, is_log: bool) -> None:
         descent, done = self._descent(), self.steps.assign_add(steps)
         moves = done // descent.target_period - (done - steps) // descent.target_period
-        rate = min(descent.target_rate, constants.LOG_TARGET_RATE if is_log else 1.0)
+        rate = (
+            min(descent.target_rate, constants.LOG_TARGET_RATE) if is_log else descent.target_rate
+        )
         window = constants.AVERAGE_WINDOW * tf.cast(done, tf.float32)
         rates = 1 - (1 - rate) ** tf.cast(moves, tf.float32), steps / tf.maximum(window, steps)
         for copy, share in zip(self._copies(), rates, strict=False):

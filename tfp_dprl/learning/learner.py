@@ -82,6 +82,10 @@ class Learner(tf.Module):
             return self.returns.value()
         return tf.constant(self._given_scale or 1.0, tf.float32)
 
+    def unseen_spread(self) -> tf.Tensor:
+        """The prior's deviation of a value of which nothing is known."""
+        return constants.UNSEEN_SPREAD * tf.maximum(self.values.units[1], self.returns.moments[1])
+
     def limited(self, reward: tf.Tensor, leverage: Any) -> tf.Tensor:
         """The rewards as they are learnt from; see `ReturnScale.limited`."""
         if not self._settings.normalize:
@@ -99,7 +103,8 @@ class Learner(tf.Module):
         """Of gradient descent, for the new data."""
         settings = self._settings
         steps = settings.steps_per_transition * tf.cast(data.new, tf.float32)
-        steps = tf.minimum(tf.maximum(steps, settings.min_steps), settings.max_steps)
+        fewest = settings.min_steps / (1 + tf.cast(data.seen, tf.float32) / constants.EARLY_ROWS)
+        steps = tf.minimum(tf.maximum(steps, fewest), settings.max_steps)
         return tf.constant(float(STEPS_ON_A_LOG)) if data.is_log else steps
 
     def fit(self, data: View, masks: Callable[[tf.Tensor], Any] | None = None) -> Sampler:
@@ -116,7 +121,7 @@ class Learner(tf.Module):
         def one_batch(_: tf.Tensor) -> None:
             shape = [length + 1, settings.batch_size]
             starts = sampler.with_new(shape, settings.new_share, data.new, self.seeds())
-            weights = sampler.importance(starts)
+            weights = sampler.importance(starts, constants.IMPORTANCE)
             batch, rows = sequences.follow(store, starts, weights, data.by_position)
             leverage = self.step(batch, length, data.is_log, masks(rows) if masks else None)
             if self.exploration:

@@ -26,6 +26,7 @@ class Optimism(tf.Module):
     Attributes:
       price: In the rewards' units.
       prior_count: How many transitions the prior is worth at each pair.
+      frontier: The prior's share at the least known pair of the states seen.
       depth: See `ReturnScale`. A bandit has nothing ahead.
     """
 
@@ -39,14 +40,23 @@ class Optimism(tf.Module):
         super().__init__()
         self.counts, self.ahead, self.support = counts, ahead, support
         self.concentration = concentration
-        self.price, self.prior_count, self.depth = (
-            tf.Variable(float(x), trainable=False) for x in (0, concentration, 1)
+        self.price, self.prior_count, self.depth, self.frontier = (
+            tf.Variable(float(x), trainable=False) for x in (0, concentration, 1, 1)
         )
 
     def advantages(self, values: tf.Tensor, batch: Encoded) -> tf.Tensor:
         """Of `[members, batch, actions]` values, in prices."""
         shortfalls = self.ahead.function.actions.shortfalls(values, batch.allowed)
         return -tf.math.divide_no_nan(shortfalls, self.price)
+
+    def follow_frontier(self, batch: Encoded, leverage: tf.Tensor) -> None:
+        """Takes note of the least known pair of a batch in which rare states are favoured."""
+        odds = (
+            constants.FRONTIER_GAIN
+            * self.concentration
+            * tf.reduce_max(tf.where(self._is_open(batch), leverage, 0.0))
+        )
+        self.frontier.assign_add(constants.FRONTIER_RATE * (odds / (1 + odds) - self.frontier))
 
     def mass(self, batch: Encoded, leverage: tf.Tensor) -> tf.Tensor:
         """The prior's mass at each pair and beyond, `[1, batch, actions]`.
@@ -55,9 +65,14 @@ class Optimism(tf.Module):
         add up to a reason never to end an episode.
         """
         odds = tf.minimum(self.prior_count * leverage, _MOST_RATIO) ** constants.SHARE_POWER
-        if self.support is not None:
-            odds *= tf.cast(self.support(batch.vectors).leverage < 1, tf.float32)
+        odds = tf.where(self._is_open(batch), odds, 0.0)
         return (odds + self.ahead.widened(batch)) / (1 + odds)
+
+    def _is_open(self, batch: Encoded) -> tf.Tensor:
+        """Where the prior has mass."""
+        if self.support is None:
+            return batch.allowed
+        return batch.allowed & (self.support(batch.vectors).leverage < 1)
 
 
 def fit_mass_ahead(
@@ -71,11 +86,12 @@ def fit_mass_ahead(
     steps: int,
 ) -> None:
     """Fits the mass ahead of the policy that weighs that mass against its loss of `values`."""
+    optimism.follow_frontier(encoded, leverage)
     advantages = optimism.advantages(values, encoded)
     handicap = fitted.function.actions.at(by_time(advantages, batch)[:, :-1], batch.action)
     scores = optimism.mass(encoded, leverage) + advantages
     target = fitted.targets(
-        scores, encoded.allowed, batch._replace(reward=0 * batch.reward), gamma * constants.AHEAD_GAMMA, handicap
+        scores, encoded.allowed, batch._replace(reward=0 * batch.reward), gamma, handicap
     )
     # Rows are sampled for being rare, and here those are the ones that matter: nothing undoes it.
     fitted.fit(encoded, batch.action, target, tf.sign(batch.weight), steps)

@@ -82,7 +82,8 @@ class ReturnScale(tf.Module):
         how far is far.
         """
         low, high = tf.unstack(self.believed)
-        slack = high - low + constants.REWARD_LIMIT * leverage * (self.horizon * (high - low) + spread)
+        a_return = self.horizon * (high - low) + spread
+        slack = high - low + constants.REWARD_LIMIT * leverage**2 * a_return
         cut = tf.maximum(tf.minimum(reward, high + slack), low - slack)
         return tf.where(high > low, cut, reward)
 

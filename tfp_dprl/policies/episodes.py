@@ -44,7 +44,9 @@ class Episodes(tf.Module):
       finished: How many episodes there have been.
     """
 
-    def __init__(self, redraw_period: int, optimism: Optimism | None, seed: _seeds.Seed | None) -> None:
+    def __init__(
+        self, redraw_period: int, optimism: Optimism | None, seed: _seeds.Seed | None
+    ) -> None:
         super().__init__()
         self.seeds, self.states = _seeds.Stream(seed), Resizable(tf.int32, [4])
         self._trail_shape: tuple[int, ...] = (0,)
@@ -70,11 +72,8 @@ class Episodes(tf.Module):
         corner, so the second part falls only slowly.
         """
         plain, optimistic = tf.unstack(self.yields)
-        regardless = constants.FIRST_SHARE * tf.math.rsqrt(1 + self.finished / (constants.PATIENCE * concentration))
-        return tf.minimum(
-            tf.maximum(optimistic - constants.PLAIN_YIELD * plain, regardless),
-            constants.MOST_OPTIMISTIC,
-        )
+        regardless = tf.math.rsqrt(1 + self.finished / (constants.PATIENCE * concentration))
+        return tf.maximum(optimistic - constants.PLAIN_YIELD * plain, regardless)
 
     def advance(
         self, step_type: tf.Tensor, members: int, draw: Callable[[tf.Tensor], tf.Tensor]

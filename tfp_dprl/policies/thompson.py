@@ -42,7 +42,9 @@ class ThompsonPolicy(EnsemblePolicy):
             # A value that keeps leading back to a pair of which little else is known is a guess.
             doubt = trail.repeated_share(state.trail, reading) ** constants.REPEAT_POWER
             spread = tf.math.divide_no_nan(self.members.network.units[1], self.optimism.price)
-            scores -= doubt * tf.where(state.draw < count, constants.PLAIN_DOUBT * spread, 1.0)[:, None]
+            scores -= (
+                doubt * tf.where(state.draw < count, constants.PLAIN_DOUBT * spread, 1.0)[:, None]
+            )
             action = actions.best(scores, observation, tie_seed)
             places = actions.places(action)
             taken = tf.reduce_max(tf.gather(reading.leverage, places, batch_dims=1), 1)
@@ -73,7 +75,11 @@ class ThompsonPolicy(EnsemblePolicy):
         weights = tf.nn.softmax(self.members.acting_log_weights)
         if self.optimism is None:
             return weights
-        share = self.optimism.depth**constants.DEPTH_POWER * self.episodes.optimistic_share(self.optimism.concentration)
+        share = (
+            self.optimism.frontier
+            * self.optimism.depth**constants.DEPTH_POWER
+            * self.episodes.optimistic_share(self.optimism.concentration)
+        )
         return tf.concat([(1 - share) * weights, share * weights], 0)
 
     def _draw(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -62,9 +62,9 @@ class Sampler:
         drawn = self.draw([*shape[:-1], shape[-1] - count], seed)
         return tf.concat([drawn, self._store.by_age(ages)], -1)
 
-    def importance(self, ids: tf.Tensor) -> tf.Tensor:
-        """The weights that undo the priorities. Their mean is 1."""
-        return tf.gather(self._odds, ids) ** -(1.0 * constants.IMPORTANCE)
+    def importance(self, ids: tf.Tensor, power: float = 1.0) -> tf.Tensor:
+        """The weights that undo the priorities. Their mean is 1. A lower power undoes a part."""
+        return tf.gather(self._odds, ids) ** -(1.0 * power)
 
     def cover(self, limit: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Every row, or a draw of `limit` if there are more; and for how many each stands."""

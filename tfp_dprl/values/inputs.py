@@ -95,16 +95,21 @@ class InputScale(tf.Module):
         tails = _quantile(((high - low) / bulk)[bulk > least], constants.TAIL_QUANTILE)
         span = _filled_in(tf.maximum(high - low, tails * tf.minimum(bulk, steps)), width(0), least)
 
-        away = tf.abs(tf.clip_by_value(entries, low[:, None], high[:, None]) - centre[:, None])
-        away /= span[:, None]
+        here, ahead = (
+            (tf.clip_by_value(x, low[:, None], high[:, None]) - centre[:, None]) / span[:, None]
+            for x in (entries, later)
+        )
+        away = tf.abs(here)
         usual = tf.math.divide_no_nan(tf.reduce_sum(away * away, 1), tf.reduce_sum(away, 1))
         # White noise never repeats, and its steps have twice its variance. It has no fine detail to
         # bring out, and beside other entries it should not make a state look new.
         ordered = tf.sort(entries)
         distinct = tf.reduce_sum(tf.sign(ordered[:, 1:] - ordered[:, :-1]), 1)
-        whiteness = tf.minimum(tf.math.divide_no_nan(steps, bulk) ** 2 / 2, 1.0)
+        moves = tf.reduce_mean(tf.square(ahead - here), 1)
+        whiteness = tf.math.divide_no_nan(moves, 2 * tf.math.reduce_variance(here, 1))
+        whiteness = tf.minimum(whiteness, 1.0)
         whiteness *= distinct / tf.cast(last + 1, tf.float32)
-        share = tf.where(high - low > least, usual, 1.0) ** (constants.FINE_SCALE * (1 - constants.WHITE_NET * whiteness))
+        share = tf.where(high - low > least, usual, 1.0) ** (constants.FINE_SCALE * (1 - whiteness))
         weight = tf.where(high - low > least, constants.NOISE_WEIGHT**whiteness, 0.0)
         weight = tf.where(weight > 0, weight / tf.reduce_max(weight), 1.0)
         self.centre.assign(centre)
