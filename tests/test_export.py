@@ -20,12 +20,32 @@ POINTS = np.random.default_rng(0).normal(size=[40, 3]).astype(np.float32)
 
 @pytest.fixture(scope="module", params=["dp", "smc", "template"])
 def agent(request):
-    """Untrained members disagree, which tests an export better than trained ones."""
-    step, action = specs(actions=4)
+    """Members with random parameters disagree, which tests an export better than trained ones."""
+    (step, action), rng = specs(actions=4), np.random.default_rng(0)
     if request.param == "template":
         return BootDqnAgent(step, action, q_network.QNetwork(step.observation, action), seed=0)
-    kind = {"dp": DpDqnAgent, "smc": SmcDqnAgent}[request.param]
-    return kind(step, action, seed=0, return_scale=7.0)
+    agent = {"dp": DpDqnAgent, "smc": SmcDqnAgent}[request.param](step, action, seed=0)
+    members, optimism = agent.policy.members, agent.policy.optimism
+    heads = [members.network.head, members.greedy.head, optimism.ahead.head, members.shifts]
+    for variable in tf.nest.flatten(heads):
+        variable.assign(rng.normal(size=variable.shape))
+    for network in (members.network, optimism.ahead):
+        network.units.assign([1.0, 0.7, 0.5])
+    optimism.price.assign(3.0)
+    optimism.frontier.assign(0.25)
+    optimism.prior_count.assign(0.0)
+    return agent
+
+
+def choices(agent, points):
+    """The action of each draw at each point, and the chance of each draw."""
+    members, optimism = agent.policy.members, agent.policy.optimism
+    batch = members.encoder(points)
+    values, chances = members.exploring(batch).numpy(), np.full(members.count, 1 / members.count)
+    if optimism is not None:
+        values = np.r_[values, values + 3.0 * optimism.ahead.widened(batch).numpy()]
+        chances = np.r_[0.75 * chances, 0.25 * chances]
+    return values.argmax(2), chances
 
 
 def greedy(agent, points=POINTS):
@@ -97,13 +117,14 @@ def test_the_thompson_export_holds_a_member_in_its_state_and_can_be_reseeded(age
     assert np.all(start(1)["policy_state"] == state) and np.any(start(2)["policy_state"] != state)
     later = loaded.signatures["action"](observation=-POINTS, policy_state=state)
     np.testing.assert_array_equal(later["policy_state"], state)
-    best = np.argmax(agent.q_values(-POINTS), 2)
+    best = choices(agent, -POINTS)[0]
     np.testing.assert_array_equal(later["action"], best[state - 1, np.arange(40)])
 
 
 def test_served_decisions_have_the_exported_probabilities(agent, tmp_path):
     """So a bandit's log, weighted by them, gives the value of another policy."""
-    expected = np.mean(np.eye(4)[np.argmax(agent.q_values(POINTS), 2)], 0)
+    best, weights = choices(agent, POINTS)
+    expected = np.tensordot(weights, np.eye(4)[best], 1)
     ask = tf.function(lambda step: agent.collect_policy.distribution(step).action)
     np.testing.assert_allclose(ask(step_of(POINTS)).probs_parameter(), expected, atol=1e-6)
 

@@ -19,6 +19,7 @@ LAYERS = [
         "_tables",
         "_checks",
         "_constants",
+        "_format",
         "_graph",
         "_progress",
         "_seeds",

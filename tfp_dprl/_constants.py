@@ -1,12 +1,13 @@
 """Every number that changes how the agents learn and is not a setting.
 
-`docs/methods.md` has the same table, with what the quick set loses without each mechanism.
+Code reads them as `constants.NAME`, so the suite's `--constant` can set any for an ablation.
 """
 
 # Inputs.
 INPUT_CLIP = 5.0  # In ranges: a wild value looks new, and cannot swamp the other entries.
 TAIL_QUANTILE = 0.85  # Noise is scaled as if its tails were as long as this quantile of all tails.
 FINE_SCALE = 1.0  # 1 scales a network's input by its usual deviation, and 0 by its range.
+NOISE_WEIGHT = 0.2  # In the counts, of white noise beside other entries.
 
 # Continuous actions.
 ACTION_DETAIL = 0.15  # The gain on what one parabola over an entry's range leaves out.
@@ -14,7 +15,7 @@ ACTION_SHIFT = 0.4  # The most that exploring shifts an entry, in bins.
 
 # Rewards.
 SIGHTINGS = 3  # A reward beyond all others is believed once it has been reached this often.
-REWARD_LIMIT = 100.0  # Until then it may exceed them by so many returns, times its leverage squared.
+REWARD_LIMIT = 100.0  # Until then it may exceed them by so many returns x its leverage squared.
 
 # Targets.
 SEQUENCE = 8  # Steps in a sampled sequence, and so gradient steps on one set of targets.
@@ -26,8 +27,9 @@ FACTORED_ACTION_GAP = 0.5  # With several parts, lowering one choice raises the 
 # Fitting.
 SCALE_RATE = 0.006  # For each gradient step, of PopArt and of the rewards' deviation.
 AVERAGE_WINDOW = 0.05  # The greedy policy's parameters are a mean over this share of all steps.
+IMPORTANCE = 0.5  # The power of the weights that undo prioritised sampling.
 EARLY_ROWS = 2000.0  # With this many, `min_steps` has halved.
-RECENT_ROWS = 64  # The fewest rows that count as new in a minibatch.
+RECENT_ROWS = 64  # The fewest rows that count as new.
 UPDATE_SHARE = 0.005  # An update waits until the data have grown by this share, or 1,000 rows.
 
 # Pseudo-counts.
@@ -36,25 +38,30 @@ FEATURE_GAIN = 3.0  # Of an input whose range is 1, against their biases.
 RIDGE = 0.01  # The count of what has never been seen.
 PROBES = 8  # Random directions that estimate a leverage.
 
-# The prior's share, and optimistic episodes.
+# Deviations.
+DRAW_ROWS = 512  # The most rows that get random weights; a sample stands for more.
+UNSEEN_SPREAD = 2.0  # Of a value of which nothing is known, in deviations of values or rewards.
+DAMPING = 1.0  # Deviations shrink by this much times the leverage of recent steps.
+
+# The prior's share.
+WIDEST_MASS_GAP = 0.3  # The action gap takes the mass ahead at most this far below 0.
 SHARE_POWER = 4.0  # The odds on the prior are (its count / the data's count) to this power.
-RAREST_ROWS = 10  # The prior's count is at least `RARE_COUNT` times that of this rarest row.
-RARE_COUNT = 0.4
-NEW_LEVERAGE = 3.0  # An episode has found something new if it takes a pair of this leverage.
-YIELD_RATE = 0.1  # Of the running shares of episodes that do.
-PATIENCE = 30.0  # Episodes, times the concentration, after which optimistic ones thin out.
-DEPTH_POWER = 1.0
-IMPORTANCE = 0.5
-FRONTIER_GAIN = 8.0
-DAMPING = 1.0
-FRONTIER_RATE = 0.3
-PLAIN_DOUBT = 2.0
-SAME_PAIR = 0.05
-REPEAT_POWER = 4.0
-NOISE_WEIGHT = 0.2
-PLAIN_YIELD = 0.5
-UNSEEN_SPREAD = 2.0
-DRAW_ROWS = 512
+RAREST_ROWS = 10  # The prior's count follows that of this rarest row,
+RARE_COUNT = 0.8  # times this.
+
+# Optimistic episodes.
+FRONTIER_GAIN = 8.0  # Their odds, over those of the prior at the least known pair.
+FRONTIER_RATE = 0.3  # For each batch, of the running leverage of the least known pairs.
+NEW_LEVERAGE = 3.0  # An episode has found something if it takes a pair of this leverage.
+YIELD_RATE = 0.1  # For each episode, of the running shares of episodes that do.
+PLAIN_YIELD = 0.5  # How much the finds of plain episodes count against optimistic ones.
+PATIENCE = 30.0  # Episodes, times the concentration, after which they thin out.
+
+# Episodic counts.
+TRAIL = 64  # Steps that are remembered: a longer loop is broken only by learning.
+SAME_PAIR = 0.05  # The squared relative distance within which two pairs are the same.
+REPEAT_POWER = 4.0  # A pair loses (the trail's share of its count) to this power, in prices,
+PLAIN_DOUBT = 2.0  # or in a plain episode, in so many deviations of the values.
 
 # Logs.
 CONSERVATISM = 0.003  # The weight that draws every action's value below that of the logged one.

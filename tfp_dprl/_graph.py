@@ -1,6 +1,7 @@
-"""Loops, branches and checks in a graph, without AutoGraph's start-up time."""
+"""Loops, branches, checks and variables for a graph, without AutoGraph's start-up time."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -40,6 +41,20 @@ def when(condition: tf.Tensor, body: Callable[[], Any]) -> None:
         body()
 
     tf.cond(condition, branch, lambda: None)
+
+
+@contextlib.contextmanager
+def plain_variables() -> Iterator[None]:
+    """Makes ordinary variables under a strategy of one replica. Mirrored ones cannot gather."""
+    with contextlib.ExitStack() as stack:
+        if tf.distribute.has_strategy():
+            (part, *_) = tf.distribute.get_strategy().experimental_local_results(tf.Variable(0.0))
+
+            def create(_: Any, initial_value: Any, trainable: Any, dtype: Any, **rest: Any) -> Any:
+                return type(part)(initial_value, trainable, dtype=dtype, shape=rest["shape"])
+
+            stack.enter_context(tf.variable_creator_scope(create))
+        yield
 
 
 def require(condition: tf.Tensor, message: str, *values: Any) -> Any:

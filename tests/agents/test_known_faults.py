@@ -96,11 +96,13 @@ def last_bias(agent):
     return agent.policy.members.greedy.head[-1].numpy()
 
 
-@pytest.mark.parametrize("own", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_strategy_with_one_replica(own):
-    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
+@pytest.mark.parametrize("kind", ["Mirrored", pytest.param("OneDevice", marks=pytest.mark.slow)])
+def test_a_strategy_with_one_replica(kind):
+    strategy = getattr(tf.distribute, f"{kind}Strategy")(["CPU:0"] if kind == "Mirrored" else "CPU")
     with strategy.scope():
-        agent = DpDqnAgent(*specs(), seed=0, optimizer=tf.keras.optimizers.Adam() if own else None)
+        with pytest.raises(ValueError, match="Leave out optimizer="):
+            DpDqnAgent(*specs(), optimizer=tf.keras.optimizers.Adam())
+        agent = DpDqnAgent(*specs(), seed=0)
     train = tf.function(lambda x: strategy.run(agent.train, (x,)), autograph=False)
     for action in [0, 1] * 10:
         train(episode(STATES[[0, 0]], [action], [action]))

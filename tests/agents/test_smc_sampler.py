@@ -67,7 +67,7 @@ def test_the_posterior_after_new_data_and_after_new_targets(changes):
     later += x
     rewards = x @ [1, -0.5] + NOISE * rng.normal(size=ROWS)
     agent = SmcDqnAgent(
-        *specs((2,), actions=1), seed=0, hidden_sizes=[], gamma=GAMMA, settings=LINEAR, **changes
+        *specs((2,), actions=1), seed=1, hidden_sizes=[], gamma=GAMMA, settings=LINEAR, **changes
     )
     first_targets, half = agent.posterior.targets.head.numpy(), ROWS // 2
     for end in (half, ROWS):

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 import tensorflow_probability as tfp
+from ai_edge_litert.interpreter import Interpreter
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step as ts
 from tf_agents.trajectories import trajectory

@@ -121,9 +121,10 @@ def test_only_optimistic_episodes_pay_for_the_priors_mass(values, counts, ahead,
     greedy, thompson = (
         made(kind, [values], counts=counts, ahead=ahead) for kind in (GreedyPolicy, ThompsonPolicy)
     )
+    thompson.optimism.frontier.assign(0.6)
     np.testing.assert_allclose(greedy.q_values(STATES)[0], [values] * 3)
     assert act(greedy, FIRST, STATES).tolist() == [0] * 3
-    share = float(thompson.episodes.optimistic_share(1.0))
+    share = float(thompson.optimism.chance(0.0))
     chances = thompson.distribution(step_of(STATES)).action.probs_parameter()
     np.testing.assert_allclose(chances, [(1 - share) * STATES[0] + share * STATES[tried]] * 3, 1e-5)
     assert set(act(thompson, FIRST)) == {0, tried}
@@ -135,8 +136,9 @@ def test_optimism_lasts_while_it_finds_more_and_then_thins_out():
         policy = made(ThompsonPolicy, [[1, 0.5, 0]], counts=counts)
         for _ in range(30):
             act(policy, FIRST, STATES[[0] * 50])
-        shares.append([float(policy.episodes.optimistic_share(alpha)) for alpha in (1, 10)])
-    (finding, _), (idle, patient) = shares
+        for policy.optimism.concentration in (1, 10):
+            shares.append(float(policy.optimism.chance(policy.episodes.finished)))
+    finding, _, idle, patient = shares
     assert finding > 0.85 and 0 < 2 * idle < patient < 0.5
 
 

@@ -39,6 +39,16 @@ def test_a_full_store_says_what_to_do_and_loses_nothing():
     assert contents(store) == [(0, 1), (1, 1), (3, 1)]
 
 
+def test_the_default_limit_counts_one_hot_rows_as_positions(monkeypatch):
+    monkeypatch.setattr("tfp_dprl.replay.store.DEFAULT_BYTES", 2000)  # 11 rows written out.
+    store = TransitionStore(SPEC)
+    store.add(batch_of(list(range(16)) * 3))
+    for batch in (batch_of([0], 0.5), batch_of([0, 1, 2])):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="full at 48"):
+            store.add(batch)
+    assert len(contents(store)) == 48
+
+
 def test_a_sliding_window_keeps_the_latest():
     store = TransitionStore(SPEC, capacity=3, sliding_window=True)
     for states, kept in (([0, 1], {0, 1}), ([2, 3], {1, 2, 3}), ([4, 5, 6, 7, 8], {6, 7, 8})):

@@ -12,7 +12,7 @@ from tf_agents.trajectories import time_step as ts
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_count
 from tfp_dprl._format import Numbered
-from tfp_dprl._graph import by_blocks, when
+from tfp_dprl._graph import by_blocks, plain_variables, when
 from tfp_dprl.agents import _logs, _settings, _specs
 from tfp_dprl.agents._posterior import Parts, Posterior
 from tfp_dprl.agents._settings import Settings
@@ -71,6 +71,7 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
 
     _settings_type: type[Settings]
 
+    @plain_variables()
     def __init__(
         self,
         time_step_spec: ts.TimeStep,
@@ -144,11 +145,11 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         if train_step_counter is None:
             train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
         episodes = Episodes(settings.redraw_period, self.posterior.optimism, policy_seed)
-        shown = self.posterior.members, self.posterior.optimism, episodes
+        shown = time_step_spec, action_spec, self.posterior.members, self.posterior.optimism
         super().__init__(
             *specs,
-            policy=GreedyPolicy(*specs, *shown),
-            collect_policy=ThompsonPolicy(*specs, *shown),
+            policy=GreedyPolicy(*shown, episodes),
+            collect_policy=ThompsonPolicy(*shown, episodes),
             train_sequence_length=None if replay_size is None else self._n_step_update + 1,
             debug_summaries=debug_summaries,
             train_step_counter=train_step_counter,
@@ -299,13 +300,13 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
 
     def _take_chunk(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, Any, tf.Tensor]:
         data, calls = self.data, self._calls()
-        frames, *found = data.repeats.without(self._chunk(leaves), calls)
+        frames, repeated, keys = data.repeats.without(self._chunk(leaves), calls)
         completed = data.stream.completed(frames)
         loss, extra = self._errors(completed.transitions)
         rows = data.add(completed, self.collect_policy.episodes.period)
         with tf.control_dependencies([loss, rows]):  # Refused experience changes nothing.
             self._observe(completed.transitions)
-            data.repeats.note(*found, calls)
+            data.repeats.note(repeated, keys, calls)
             self.train_step_counter.assign_add(1)
         return loss, extra, self.posterior.is_due(data)
 

@@ -100,7 +100,7 @@ class Bootstrap(Posterior):
             self.prior.units.assign([0.0, tf.math.divide_no_nan(wanted, self.prior_size), 0.0])
 
     def _masks(self, keys: tf.Tensor) -> tf.Tensor | None:
-        """`[members, ...]`. A hash of each transition's key decides, so no mask has to be stored."""
+        """`[members, ...]`. A hash of each transition's key decides, so no mask is stored."""
         count, chance = self._settings.num_members, self._settings.mask_probability
         if chance == 1:
             return None

@@ -12,8 +12,8 @@ class DpDqnSettings(ExplorationSettings):
 
     Attributes:
       num_members: How many draws from the posterior are kept. The literal loss fits one.
-      prior_reward: What a prior atom is worth above the pair's own estimate. Under the literal loss,
-        its mean reward.
+      prior_reward: What a prior atom is worth above the pair's own estimate. Under the literal
+        loss, its mean reward.
       random_weights: False draws no weights on the data, which leaves optimism alone.
       loss: "balanced" weighs the prior against the count of each state and action. "literal"
         weighs it against all the data (Eq. 16), and `concentration` is then its worth in all.

@@ -22,8 +22,8 @@ class SmcDqnSettings(ExplorationSettings):
         particles are resampled, and otherwise "own".
       max_evidence: All data together count for at most this many transitions; None is no limit.
       guided: Centre the particles on a network that gradient descent fits, and let the weights
-        correct for that shift. Otherwise follow Algorithm 3: a step for each `refit_period` transitions, and
-        another, with new targets, for each `target_period`.
+        correct for that shift. Otherwise follow Algorithm 3: a step for each `refit_period`
+        transitions, and another, with new targets, for each `target_period`.
       max_target_updates: The most changes of the targets in one update, without the guide.
       tempering: "both" tempers in new data (Eq. 11) and new targets (Eq. 12). "data" swaps the
         targets without reweighting, the paper's naive target update. "none" never reweights, its

@@ -19,8 +19,8 @@ class MeanAndDeviations(Members):
       shifts: `[features, actions, members]`, the deviations that the data's weights give.
       spreads: What the prior lends where counts are low: the pooled TD error, and where they are 0,
         the spread of the values.
-      gain: Multiplies all deviations. It is below 1 while most new steps are unlike any before, since
-        the network then generalises better than the counts' linear model.
+      gain: Multiplies all deviations. It is below 1 while most new steps are unlike any before,
+        since the network then generalises better than the counts' linear model.
     """
 
     def __init__(

@@ -1,5 +1,6 @@
 """The search for what has not been seen: counts, priorities and the prior's mass ahead."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -98,7 +99,7 @@ class Exploration(tf.Module):
         root = self._publish(tf.constant(True), factor)
         leverage = self._own(batch)
         self.typical.assign(tf.reduce_mean(leverage))
-        self.rarest.assign_add(constants.YIELD_RATE * (tf.reduce_max(leverage) - self.rarest))
+        self.rarest.assign_add(constants.FRONTIER_RATE * (tf.reduce_max(leverage) - self.rarest))
         self._map_support(lambda: batch.observation, is_rescaled)
         return root
 
@@ -107,9 +108,8 @@ class Exploration(tf.Module):
         if (optimism := self.optimism) is None:
             return
         optimism.price.assign(self._prior_reward * return_scale)
-        rare_count = tf.math.divide_no_nan(depth * constants.RARE_COUNT, self.rarest)
-        optimism.prior_count.assign(tf.maximum(optimism.concentration, rare_count))
         optimism.depth.assign(depth)
+        optimism.follow_rarest(self.rarest)
         self.ahead.set_gap(gap)
 
     def _own(self, batch: tr.Transition) -> tf.Tensor:
@@ -125,14 +125,15 @@ class Exploration(tf.Module):
         draw = self.draw.assign(tf.where(redraws, tf.cast(self.seeds(), tf.int64), self.draw))
         return self.tally.publish(_seeds.as_pair(draw), factor)
 
-    def _map_support(self, seen: Any, is_rescaled: tf.Tensor) -> None:
+    def _map_support(self, seen: Callable[[], Any], is_rescaled: tf.Tensor) -> None:
         """Counts more atoms of the base measure: many more when the counts start again."""
-        if (support := self.support) is None:
+        support, base = self.support, self._base()
+        if support is None or base is None:
             return
         states, block = seen(), self.encoder.block_rows
 
         def extend(_: tf.Tensor) -> None:
-            atoms, usable = self._base().sample(block, states, 1.0, self.seeds())
+            atoms, usable = base.sample(block, states, 1.0, self.seeds())
             self._add(support, atoms, tf.cast(usable, tf.float32))
 
         when(is_rescaled, lambda: support.fade(0.0))

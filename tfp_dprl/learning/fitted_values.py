@@ -60,8 +60,8 @@ class FittedValues(tf.Module):
         torso = [] if function.torso is None else function.torso.tensors
 
         def copy() -> QNetwork:
-            parts = ([tf.Variable(x, trainable=False) for x in part] for part in (head, torso))
-            return QNetwork(function, *parts, self.units)
+            own, shared = ([tf.Variable(x, trainable=False) for x in xs] for xs in (head, torso))
+            return QNetwork(function, own, shared, self.units)
 
         self.online = QNetwork(function, [tf.Variable(x) for x in head], torso, self.units)
         self.target = copy()
@@ -159,8 +159,8 @@ class FittedValues(tf.Module):
         action = tf.reshape(action, [-1, *action.shape[2:]])
 
         def one(rows: tf.Tensor) -> None:
-            own = (tf.gather(x, rows, axis=1) for x in (wanted, weight))
-            self._step(*tr.take((encoded, action), rows), *own, is_log)
+            aims, shares = (tf.gather(x, rows, axis=1) for x in (wanted, weight))
+            self._step(tr.take(encoded, rows), tf.gather(action, rows), aims, shares, is_log)
 
         if steps == 1:
             one(tf.range(tf.shape(wanted)[1]))

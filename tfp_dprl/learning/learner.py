@@ -37,8 +37,8 @@ class Sample(NamedTuple):
         weight = batch.weight[0]
         rows = tf.where(weight > 0, tf.range(count), tf.argmax(weight, 0, tf.int32))
         here, ahead = (tr.take(batch.observation, rows + shift) for shift in (0, count))
-        own = tr.take((batch.action[0], batch.reward[0], batch.discount[0]), rows)
-        return tr.Transition(here, *own, ahead), weight
+        action, reward, discount = (tf.gather(x[0], rows) for x in batch[1:4])
+        return tr.Transition(here, action, reward, discount, ahead), weight
 
 
 class Learner(tf.Module):

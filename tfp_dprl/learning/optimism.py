@@ -27,6 +27,7 @@ class Optimism(tf.Module):
       price: In the rewards' units.
       prior_count: How many transitions the prior is worth at each pair.
       frontier: The prior's share at the least known pair of the states seen.
+      yields: The running shares of plain and of optimistic episodes that found something new.
       depth: See `ReturnScale`. A bandit has nothing ahead.
     """
 
@@ -43,6 +44,28 @@ class Optimism(tf.Module):
         self.price, self.prior_count, self.depth, self.frontier = (
             tf.Variable(float(x), trainable=False) for x in (0, concentration, 1, 1)
         )
+        self.yields = tf.Variable([0.0, 1.0], trainable=False)
+
+    def chance(self, episodes: tf.Tensor) -> tf.Tensor:
+        """That the next episode is optimistic, after so many.
+
+        It follows the prior's share at the least known pair, and how much more optimistic episodes
+        find than plain ones. No agent can tell a task whose reward is still to be found from a
+        solved one with a costly corner, so it falls only slowly when they find nothing.
+        """
+        plain, optimistic = tf.unstack(self.yields)
+        regardless = tf.math.rsqrt(1 + episodes / (constants.PATIENCE * self.concentration))
+        wanted = tf.maximum(optimistic - constants.PLAIN_YIELD * plain, regardless)
+        return self.depth * self.frontier * wanted
+
+    def follow_rarest(self, leverage: tf.Tensor) -> None:
+        """Sets `prior_count`, so that the rarest rows, of this leverage, always have a share.
+
+        While optimistic episodes still find untried pairs, one try is enough for the others.
+        """
+        count = tf.math.reciprocal_no_nan(leverage) - self.yields[1]
+        wanted = self.depth * constants.RARE_COUNT * count
+        self.prior_count.assign(tf.maximum(self.concentration, wanted))
 
     def advantages(self, values: tf.Tensor, batch: Encoded) -> tf.Tensor:
         """Of `[members, batch, actions]` values, in prices."""
@@ -93,5 +116,7 @@ def fit_mass_ahead(
     target = fitted.targets(
         scores, encoded.allowed, batch._replace(reward=0 * batch.reward), gamma, handicap
     )
+    # Beside an untried action the gap is several prices wide, which would swamp faint masses.
+    target = tf.maximum(target, -constants.WIDEST_MASS_GAP)
     # Rows are sampled for being rare, and here those are the ones that matter: nothing undoes it.
     fitted.fit(encoded, batch.action, target, tf.sign(batch.weight), steps)

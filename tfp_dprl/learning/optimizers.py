@@ -39,9 +39,13 @@ class AdamW(tf.Module):
 
 
 def prepared(optimizer: Any, variables: Sequence[tf.Variable]) -> Any:
-    """Makes the variables of a user's optimizer: a graph loop cannot, and a checkpoint needs them."""
+    """Makes a user's optimizer's variables: a graph loop cannot, and a checkpoint needs them."""
     if not hasattr(optimizer, "apply_gradients"):
         raise ValueError(f"optimizer must be a Keras or tf.compat.v1 one, got {optimizer!r}.")
-    pairs = [(tf.zeros_like(v), v) for v in variables]
-    tf.distribute.get_strategy().run(lambda: optimizer.apply_gradients(pairs))
+    if tf.distribute.has_strategy():
+        raise ValueError(
+            "Under a tf.distribute strategy an optimizer cannot step inside a graph loop. Leave "
+            "out optimizer= and set learning_rate=, or build the agent outside the strategy."
+        )
+    optimizer.apply_gradients([(tf.zeros_like(v), v) for v in variables])
     return optimizer

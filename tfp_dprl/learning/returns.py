@@ -78,8 +78,8 @@ class ReturnScale(tf.Module):
         """Cuts rewards that are far beyond all that are believed.
 
         Where little else is known, such a reward keeps enough, beside the values' `spread`, to draw
-        the agent back until it is believed. Where much is, it is more likely a wild value. Among equal rewards, nothing tells
-        how far is far.
+        the agent back until it is believed. Where much is, it is more likely a wild value. Among
+        equal rewards, nothing tells how far is far.
         """
         low, high = tf.unstack(self.believed)
         a_return = self.horizon * (high - low) + spread
@@ -89,7 +89,8 @@ class ReturnScale(tf.Module):
 
     def follow(self, reward: tf.Tensor, weight: tf.Tensor, rate: tf.Tensor) -> None:
         """Moves `moments` this share of the way to those of a weighted sample."""
-        self.moments.assign(moved_moments(*tf.unstack(self.moments), reward, weight, rate))
+        mean, deviation = tf.unstack(self.moments)
+        self.moments.assign(moved_moments(mean, deviation, reward, weight, rate))
 
 
 def moved_moments(

@@ -92,7 +92,7 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         tau_non_trainable: float | None = None,
         sort_variables_by_name: bool = False,
     ) -> tf.Operation:
-        """As for any `TFPolicy`. The networks count as trainable, and episodes go on undisturbed."""
+        """As for any `TFPolicy`. The networks count as trainable. Episodes go on undisturbed."""
         rest, updates = tau if tau_non_trainable is None else tau_non_trainable, []
         networks = self.members.network, self.members.greedy
         trained = {id(v) for one in networks for v in tf.nest.flatten([one.head, one.torso])}

@@ -1,4 +1,4 @@
-"""Which draw each environment follows, and how often a draw is optimistic."""
+"""Which draw each environment follows, and what its episodes have found."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,7 +8,6 @@ import tensorflow as tf
 from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
 from tfp_dprl.learning.optimism import Optimism
-from tfp_dprl.policies import trail
 from tfp_dprl.replay.frames import FIRST, LAST, MID
 from tfp_dprl.replay.resizable import Resizable
 from tfp_dprl.replay.transitions import select
@@ -40,7 +39,7 @@ class Episodes(tf.Module):
       calls: How often it has acted.
       period: An episode gets another draw every so many steps: `redraw_period`, or twice the
         longest finished episode if that is more.
-      yields: The running shares of plain and of optimistic episodes that found something new.
+      yields: Those of the `Optimism`, which it keeps up to date.
       finished: How many episodes there have been.
     """
 
@@ -52,28 +51,18 @@ class Episodes(tf.Module):
         self._trail_shape: tuple[int, ...] = (0,)
         if optimism is not None:
             parts, probes = optimism.ahead.function.actions.parts, optimism.counts.probes.shape[2]
-            self._trail_shape = parts, trail.LENGTH, probes
+            self._trail_shape = parts, constants.TRAIL, probes
         self.trails = Resizable(tf.float32, self._trail_shape)
         self.calls, self.period = (
             tf.Variable(value, dtype=tf.int64, trainable=False) for value in (0, redraw_period)
         )
-        self.yields = tf.Variable([0.0, 1.0], trainable=False)
+        self.yields = None if optimism is None else optimism.yields
         self.finished = tf.Variable(0.0, trainable=False)
 
     @property
     def num_environments(self) -> tf.Tensor:
         """The size of the last batch acted on; 0 before the first."""
         return self.states.length
-
-    def optimistic_share(self, concentration: float) -> tf.Tensor:
-        """As much as optimism finds more than plain draws do, and now and then regardless.
-
-        No agent can tell a task whose reward is still to be found from a solved one with a costly
-        corner, so the second part falls only slowly.
-        """
-        plain, optimistic = tf.unstack(self.yields)
-        regardless = tf.math.rsqrt(1 + self.finished / (constants.PATIENCE * concentration))
-        return tf.maximum(optimistic - constants.PLAIN_YIELD * plain, regardless)
 
     def advance(
         self, step_type: tf.Tensor, members: int, draw: Callable[[tf.Tensor], tf.Tensor]
@@ -85,8 +74,8 @@ class Episodes(tf.Module):
             lambda: (self.states.read(), self.trails.read()),
             lambda: (tf.zeros([count, 4], tf.int32), tf.zeros([count, *self._trail_shape])),
         )
-        numbers, flags = tf.split(table, 2, 1)
-        state = State(*tf.unstack(numbers, axis=1), *tf.unstack(flags > 0, axis=1), trails)
+        age, drawn, has_found, began_last = tf.unstack(table, axis=1)
+        state = State(age, drawn, has_found > 0, began_last > 0, trails)
         is_last = step_type == LAST
         longest = tf.cast(tf.reduce_max(tf.where(is_last, state.age, 0)), tf.int64)
         period = self.period.assign(tf.maximum(self.period, 2 * longest))
@@ -95,12 +84,8 @@ class Episodes(tf.Module):
 
         was_ignored = state.began_last & (step_type == FIRST)
         ended = tf.cast(redraws & (state.age > 0) & ~was_ignored, tf.float32)
-        kinds = tf.one_hot(tf.cast(state.draw >= members, tf.int32), 2) * ended[:, None]
-        counts = tf.reduce_sum(kinds, 0)
-        found = tf.reduce_sum(kinds * tf.cast(state.has_found, tf.float32)[:, None], 0)
-        rate = 1 - (1 - constants.YIELD_RATE) ** counts
-        self.yields.assign_add(rate * (tf.math.divide_no_nan(found, counts) - self.yields))
-        self.finished.assign_add(tf.reduce_sum(counts))
+        self._note_findings(state.draw >= members, state.has_found, ended)
+        self.finished.assign_add(tf.reduce_sum(ended))
         self.calls.assign_add(1)
         return State(
             age + 1,
@@ -113,3 +98,11 @@ class Episodes(tf.Module):
     def keep(self, state: State) -> None:
         self.states.assign(tf.stack([tf.cast(x, tf.int32) for x in state[:4]], 1))
         self.trails.assign(state.trail)
+
+    def _note_findings(self, is_optimistic: tf.Tensor, found: tf.Tensor, ended: tf.Tensor) -> None:
+        if self.yields is not None:
+            kinds = tf.one_hot(tf.cast(is_optimistic, tf.int32), 2) * ended[:, None]
+            counts = tf.reduce_sum(kinds, 0)
+            finds = tf.reduce_sum(kinds * tf.cast(found, tf.float32)[:, None], 0)
+            rate = 1 - (1 - constants.YIELD_RATE) ** counts
+            self.yields.assign_add(rate * (tf.math.divide_no_nan(finds, counts) - self.yields))

@@ -75,11 +75,7 @@ class ThompsonPolicy(EnsemblePolicy):
         weights = tf.nn.softmax(self.members.acting_log_weights)
         if self.optimism is None:
             return weights
-        share = (
-            self.optimism.frontier
-            * self.optimism.depth**constants.DEPTH_POWER
-            * self.episodes.optimistic_share(self.optimism.concentration)
-        )
+        share = self.optimism.chance(self.episodes.finished)
         return tf.concat([(1 - share) * weights, share * weights], 0)
 
     def _draw(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

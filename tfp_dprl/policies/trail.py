@@ -5,8 +5,6 @@ import tensorflow as tf
 from tfp_dprl import _constants as constants
 from tfp_dprl.learning.counts import Reading
 
-LENGTH = 64  # Steps that are remembered: a longer loop is broken only by learning.
-
 
 def repeated_share(trail: tf.Tensor, reading: Reading) -> tf.Tensor:
     """How much of each pair's count is in the trail and not yet learnt, `[batch, actions]`.

@@ -110,8 +110,14 @@ class FrameStream(tf.Module):
         def at(nest: Any, places: tf.Tensor = here) -> Any:
             return tf.nest.map_structure(lambda x: tf.gather_nd(x, places), nest)
 
-        own = at((frames.observation, frames.action, frames.reward, frames.discount))
-        return Completed(Transition(*own, at(frames.observation, ahead)), frames, here, leads_on)
+        steps = Transition(
+            at(frames.observation),
+            at(frames.action),
+            at(frames.reward),
+            at(frames.discount),
+            at(frames.observation, ahead),
+        )
+        return Completed(steps, frames, here, leads_on)
 
     def store(self, completed: Completed, store: TransitionStore) -> tf.Tensor:
         """Adds the transitions to `store`, and returns their rows."""

@@ -64,7 +64,7 @@ class Sampler:
 
     def importance(self, ids: tf.Tensor, power: float = 1.0) -> tf.Tensor:
         """The weights that undo the priorities. Their mean is 1. A lower power undoes a part."""
-        return tf.gather(self._odds, ids) ** -(1.0 * power)
+        return tf.gather(self._odds, ids) ** -power
 
     def cover(self, limit: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Every row, or a draw of `limit` if there are more; and for how many each stands."""

@@ -45,8 +45,10 @@ def of_frames(frames: Frames, weight: tf.Tensor) -> Sequences:
     observation = tf.nest.map_structure(
         lambda x: tf.reshape(by_time(x), [-1, *x.shape[2:]]), frames.observation
     )
-    steps = (by_time(x)[:-1] for x in (frames.action, frames.reward, frames.discount))
-    return Sequences(observation, *steps, weight * by_time(is_step))
+    action, reward, discount = (
+        by_time(x)[:-1] for x in (frames.action, frames.reward, frames.discount)
+    )
+    return Sequences(observation, action, reward, discount, weight * by_time(is_step))
 
 
 def follow(
@@ -75,5 +77,9 @@ def follow(
         tf.reshape(is_end, [-1]), tf.reshape(rows, [-1]), by_position
     )
     rows = rows[:-1]
-    steps = (column.gather(rows) for column in (store.action, store.reward, store.discount))
-    return Sequences(observation, *steps, tf.where(is_end, 0.0, weight)[:-1]), rows
+    action, reward, discount = (
+        column.gather(rows) for column in (store.action, store.reward, store.discount)
+    )
+    return Sequences(
+        observation, action, reward, discount, tf.where(is_end, 0.0, weight)[:-1]
+    ), rows

@@ -56,8 +56,10 @@ class TransitionStore(tf.Module):
         row_bytes = _BYTES_PER_ROW + Observations.row_bytes(observation_spec)
         row_bytes += _BYTES_PER_ENTRY * (action_spec.shape.num_elements() - 1)
         picture_bytes = Observations.picture_bytes(observation_spec)
+        self._most_written_out = DEFAULT_BYTES // (row_bytes + sliding_window * picture_bytes)
         if capacity is None:
-            capacity = DEFAULT_BYTES // (row_bytes + sliding_window * picture_bytes)
+            is_small = self._counts_bytes and tr.may_be_one_hot(observation_spec)
+            capacity = DEFAULT_BYTES // _BYTES_PER_ROW if is_small else self._most_written_out
         check_count("capacity", capacity, high=2**30)
         self.capacity, self._sliding_window, self._row_bytes = capacity, sliding_window, row_bytes
         self._spec = lambda: observation_spec  # Behind a function: checkpoints would track a nest.
@@ -86,6 +88,7 @@ class TransitionStore(tf.Module):
         Returns the row of each, or -1 for any that a sliding window has already passed.
         """
         total, size = tr.batch_size(batch), self.size
+        most = self._most_rows(batch)
         if self._sliding_window:
             window, oldest = tf.maximum(self.capacity, size), tf.cast(self.oldest, tf.int32)
             passed = tf.maximum(total - window, 0)
@@ -93,13 +96,13 @@ class TransitionStore(tf.Module):
             reused = turn - (window - size)
             ids = tf.where(reused < 0, size + turn, (oldest + reused) % tf.maximum(size, 1))
         else:
-            has_room = size + total <= self.capacity
-            if self._counts_bytes:
+            has_room = size + total <= most
+            if self._counts_bytes and self.observations.pools:
                 used = self.num_rows * self._row_bytes + self.observations.bytes
                 has_room &= used <= DEFAULT_BYTES
             with require(has_room | (total == 0), FULL, size):
                 ids = tf.range(size, size + total)
-        with self._room_for(ids):
+        with self._room_for(ids, most):
             ids = tf.identity(ids)
 
         self.num_rows.assign_add(tf.math.count_nonzero(ids >= size))
@@ -140,12 +143,20 @@ class TransitionStore(tf.Module):
         """The rows that came so many before the newest."""
         return (tf.cast(self.oldest, tf.int32) - 1 - ages) % self.size
 
-    def _room_for(self, ids: tf.Tensor) -> Any:
+    def _most_rows(self, batch: tr.Transition) -> tf.Tensor | int:
+        """Once `batch` is added. By default there is room for more while all are one-hot."""
+        if not self._counts_bytes or self.capacity == self._most_written_out:
+            return self.capacity
+        positions = [tr.one_hot_position(x) for x in (batch.observation, batch.next_observation)]
+        stays_one_hot = self.observations.is_one_hot & tf.reduce_all(tf.stack(positions) >= 0)
+        return tf.where(stays_one_hot, self.capacity, self._most_written_out)
+
+    def _room_for(self, ids: tf.Tensor, most: tf.Tensor | int) -> Any:
         """A context that waits until these rows have memory. Until then nothing changes."""
         needed = tf.cast(tf.reduce_max(tf.pad(ids + 1, [[1, 0]])), tf.int64)
 
         def grow() -> None:
-            length = tf.maximum(needed, tf.minimum(2 * self.allocated, self.capacity))
+            length = tf.maximum(needed, tf.minimum(2 * self.allocated, tf.cast(most, tf.int64)))
             scalars = (self.action, self.reward, self.discount, self.priority, self.successor)
             lengths = [column.grow(tf.cast(length, tf.int32)) for column in scalars]
             with tf.control_dependencies(

@@ -142,7 +142,7 @@ class QNetwork(tf.Module):
         return offset + unit * self.outputs(batch)
 
     def __call__(self, batch: Encoded, prior: tf.Tensor | None = None) -> tf.Tensor:
-        """`[members, batch, actions]`, in the rewards' units, if it was fitted to add to `prior`."""
+        """`[members, batch, actions]` in the rewards' units, with any `prior` that it adds to."""
         values = self.widened(batch) if prior is None else self.widened(batch) + prior
         return self.function.actions.narrowed(values, batch.allowed, self.units[2])
 
