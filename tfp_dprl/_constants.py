@@ -68,7 +68,7 @@ CONSERVATISM = 0.003  # The weight that draws every action's value below that of
 LOG_TARGET_RATE = 0.1  # No new data will correct values that feed on themselves at a log's edge.
 
 # BootDQN.
-BOOT_PRIOR = 0.2  # The size of its prior networks, in return scales, before `prior_scale`.
+BOOT_PRIOR = 1.0  # The size of its prior networks, in return scales, before `prior_scale`.
 
 # SMC-DQN.
 LEAST_NOISE = 0.2  # In the network's units: with less, its own error would need many stages.

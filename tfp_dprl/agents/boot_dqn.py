@@ -25,11 +25,13 @@ class BootDqnSettings(Settings):
     """The settings of `BootDqnAgent`. It has the scales and targets of the other agents.
 
     Attributes:
+      action_gap: 0 here. With a gap, what was never tried looks worse than the priors make up for.
       prior_scale: Multiplies each member's fixed random network; 0 leaves it out. With
-        `normalize`, that network's outputs are first scaled to 0.2 return scales.
+        `normalize`, that network's outputs are first scaled to one return scale.
       mask_probability: The chance that a member trains on a given transition.
     """
 
+    action_gap: float | None = 0.0
     prior_scale: float = 5.0
     mask_probability: float = 1.0
 
