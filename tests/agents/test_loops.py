@@ -212,4 +212,4 @@ def test_the_agent_recovers_from_one_wild_value(outlier):
     environment = environments.load(f"gym:benchmarks.suite.tasks:Reach-v0,{outlier}=500", seed=0)
     play = episode_loop(build(DpDqnAgent, environment), environment)
     returns = [np.sum(play()) for _ in range(150)]
-    assert np.mean(returns[-30:]) > 16
+    assert np.mean(returns[-90:]) > 16  # About one in twelve is optimistic, and scores nothing.

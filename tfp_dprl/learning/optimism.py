@@ -28,7 +28,7 @@ class Optimism(tf.Module):
       prior_count: How many transitions the prior is worth at each pair.
       frontier: The prior's share at the least known pair of the states seen.
       yields: The running shares of plain and of optimistic episodes that found something new.
-      depth: See `ReturnScale`. A bandit has nothing ahead.
+      depth: See `ReturnScale`.
     """
 
     def __init__(
@@ -56,7 +56,8 @@ class Optimism(tf.Module):
         plain, optimistic = tf.unstack(self.yields)
         regardless = tf.math.rsqrt(1 + episodes / (constants.PATIENCE * self.concentration))
         wanted = tf.maximum(optimistic - constants.PLAIN_YIELD * plain, regardless)
-        return self.depth * self.frontier * wanted
+        # A bandit's deviations explore by themselves, but know nothing of a base measure.
+        return (self.depth if self.support is None else 1.0) * self.frontier * wanted
 
     def follow_rarest(self, leverage: tf.Tensor) -> None:
         """Sets `prior_count`, so that the rarest rows, of this leverage, always have a share.
@@ -74,11 +75,10 @@ class Optimism(tf.Module):
 
     def follow_frontier(self, batch: Encoded, leverage: tf.Tensor) -> None:
         """Takes note of the least known pair of a batch in which rare states are favoured."""
-        odds = (
-            constants.FRONTIER_GAIN
-            * self.concentration
-            * tf.reduce_max(tf.where(self._is_open(batch), leverage, 0.0))
-        )
+        # A wild observation would stay unknown for ever, since nothing leads back to it.
+        counts = self._is_open(batch) & ~self.counts.input_scale.is_wild(batch.vectors)[:, None]
+        rarest = tf.reduce_max(tf.where(counts, leverage, 0.0))
+        odds = constants.FRONTIER_GAIN * self.concentration * rarest
         self.frontier.assign_add(constants.FRONTIER_RATE * (odds / (1 + odds) - self.frontier))
 
     def mass(self, batch: Encoded, leverage: tf.Tensor) -> tf.Tensor:

@@ -73,6 +73,12 @@ class InputScale(tf.Module):
         scaled, limit = (self._flattened(observation) - self.centre) / self.scale, self.limit
         return tf.maximum(tf.minimum(scaled, limit), -limit)
 
+    def is_wild(self, vectors: Vectors) -> tf.Tensor:
+        """Whether each vector has an entry that was clipped."""
+        if isinstance(vectors, OneHot):
+            return tf.zeros_like(vectors.position, tf.bool)
+        return tf.reduce_any(tf.abs(vectors) >= self.limit, 1)
+
     def fit(self, observation: Any, following: Any) -> None:
         """Takes the centres and scales from a sample of observations and the next."""
         if self._as_one_hot(observation) is not None:
