@@ -23,7 +23,8 @@ def agent(request):
     """Members with random parameters disagree, which tests an export better than trained ones."""
     (step, action), rng = specs(actions=4), np.random.default_rng(0)
     if request.param == "template":
-        return BootDqnAgent(step, action, q_network.QNetwork(step.observation, action), seed=0)
+        network = q_network.QNetwork(step.observation, action)
+        return BootDqnAgent(step, action, network, normalize=False, prior_scale=0.1, seed=0)
     agent = {"dp": DpDqnAgent, "smc": SmcDqnAgent}[request.param](step, action, seed=0)
     members, optimism = agent.policy.members, agent.policy.optimism
     heads = [members.network.head, members.greedy.head, optimism.ahead.head, members.shifts]

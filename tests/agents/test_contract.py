@@ -87,6 +87,7 @@ def test_any_chunks_of_batched_experience_give_the_same_store():
 @pytest.mark.slow
 def test_summaries(kind, tags, tmp_path):
     agent = kind(*specs(), seed=0, debug_summaries=True)
+    agent.train(random_episode(np.random.default_rng(1)))  # Before any data, values are flat.
     with tf.summary.create_file_writer(str(tmp_path)).as_default():
         agent.train(random_episode(np.random.default_rng(0)))
         tf.summary.flush()

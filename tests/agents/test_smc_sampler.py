@@ -67,8 +67,10 @@ def test_the_posterior_after_new_data_and_after_new_targets(changes):
     later += x
     rewards = x @ [1, -0.5] + NOISE * rng.normal(size=ROWS)
     agent = SmcDqnAgent(
-        *specs((2,), actions=1), seed=1, hidden_sizes=[], gamma=GAMMA, settings=LINEAR, **changes
+        *specs((2,), actions=1), seed=0, hidden_sizes=[], gamma=GAMMA, settings=LINEAR, **changes
     )
+    # Unlike any later targets; but weights alone cannot carry the particles far.
+    agent.posterior.targets.head.assign([[0, 0, 0] if "num_members" in changes else [-1, 1, 0]])
     first_targets, half = agent.posterior.targets.head.numpy(), ROWS // 2
     for end in (half, ROWS):
         steps = [(np.stack([x[i], later[i]]), [0], [rewards[i]]) for i in range(end - half, end)]
@@ -77,7 +79,8 @@ def test_the_posterior_after_new_data_and_after_new_targets(changes):
         assert has_changed == (end == ROWS or "guided" in changes)
 
         mean, variance = closed_form(agent, x[:end], rewards[:end], later[:end])
-        values, weights = agent.q_values(PROBES).numpy()[..., 0], agent.member_weights.numpy()
+        values = agent.posterior.particles(agent.policy.members.encoder(PROBES)).numpy()[..., 0]
+        weights = agent.member_weights.numpy()
         found = weights @ values
         # Four standard errors of 300 independent draws.
         np.testing.assert_array_less(np.abs(found - mean), 4 * np.sqrt(variance / 300))

@@ -194,7 +194,7 @@ def test_an_agent_gets_the_frames_that_a_run_would_give_it(name):
 
     from benchmarks.suite.agent_player import AgentPlayer
     from tfp_dprl import environments
-    from tfp_dprl.experiments.collecting import PythonCollector
+    from tfp_dprl.experiments.python_collector import PythonCollector
 
     def seeded_alike(environment):
         reset = environment.reset
@@ -214,7 +214,7 @@ def test_an_agent_gets_the_frames_that_a_run_would_give_it(name):
     outcome = measure(row, 0, lambda _, size: AgentPlayer(agent, size), wrap=seeded_alike)
     assert outcome.played == 250
     assert sum(int(np.sum(~chunk.is_boundary())) for chunk in ours) > 250 - 16
-    collector = PythonCollector([adapted], policy)
+    collector = PythonCollector([adapted], policy, holds_back=False)
     for chunk in ours:
         expected = collector.collect(16)[0]
         for pair in zip(tf.nest.flatten(chunk), tf.nest.flatten(expected), strict=True):

@@ -7,7 +7,8 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
 from tfp_dprl import environments
-from tfp_dprl.replay import history, inputs
+from tfp_dprl.replay import history
+from tfp_dprl.values import inputs
 
 
 def test_it_shows_what_gymnasiums_wrapper_shows():

@@ -38,9 +38,10 @@ class Codes(layers.Layer):
 
 def agent_of(*first):
     network = tf.keras.Sequential([*first, layers.Dense(3)])
-    return BootDqnAgent(
-        *specs(tf.TensorSpec([], tf.int64), actions=3), network, num_members=2, seed=0
-    )
+    both = specs(tf.TensorSpec([], tf.int64), actions=3)
+    agent = BootDqnAgent(*both, network, num_members=2, prior_scale=0, normalize=False, seed=0)
+    assert np.ptp(agent.q_values(CODES), axis=1).min() > 0
+    return agent
 
 
 def test_tables_and_files_travel_with_a_saved_model(tmp_path):

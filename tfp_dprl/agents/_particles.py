@@ -53,9 +53,8 @@ class Particles(Posterior):
 
         guide = self.learner.values
         points = prior.sample([count, function.network.num_parameters], seed=prior_seed)
-        if (
-            settings.guided
-        ):  # A cloud as wide as the prior would take long to close in on the guide.
+        if settings.guided and settings.normalize:
+            # That network starts flat, and a cloud as wide as the prior would be slow to close in.
             points = self._guide() + constants.FIRST_SPREAD * points
         head = self._density.parameters(points)
         self.particles, self.targets = (

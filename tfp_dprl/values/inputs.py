@@ -108,13 +108,13 @@ class InputScale(tf.Module):
         away = tf.abs(here)
         usual = tf.math.divide_no_nan(tf.reduce_sum(away * away, 1), tf.reduce_sum(away, 1))
         # White noise never repeats, and its steps have twice its variance. It has no fine detail to
-        # bring out, and beside other entries it should not make a state look new.
+        # bring out, and beside other entries it should not make a state look new. A flag is none.
         ordered = tf.sort(entries)
         distinct = tf.reduce_sum(tf.sign(ordered[:, 1:] - ordered[:, :-1]), 1)
         moves = tf.reduce_mean(tf.square(ahead - here), 1)
         whiteness = tf.math.divide_no_nan(moves, 2 * tf.math.reduce_variance(here, 1))
         whiteness = tf.minimum(whiteness, 1.0)
-        whiteness *= distinct / tf.cast(last + 1, tf.float32)
+        whiteness *= tf.nn.relu(distinct - 1) / tf.cast(last + 1, tf.float32)
         share = tf.where(high - low > least, usual, 1.0) ** (constants.FINE_SCALE * (1 - whiteness))
         weight = tf.where(high - low > least, constants.NOISE_WEIGHT**whiteness, 0.0)
         weight = tf.where(weight > 0, weight / tf.reduce_max(weight), 1.0)
