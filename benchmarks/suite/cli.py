@@ -1,6 +1,6 @@
 """Plays an agent on rows of the suite, and prints its table and totals.
 
-    python -m benchmarks.suite --set-name quick --label mine --seeds 100
+    python -m benchmarks.suite --set-name quick --label mine --seeds 0
     python -m benchmarks.suite --set-name quick --label mine --against 0.2.0 --no-play
 
 Repeating a command plays only the runs that are missing, that failed, or that were cut short. A
