@@ -48,13 +48,13 @@ def test_a_full_store_stops_the_run_and_a_larger_one_loses_nothing(tmp_path, cap
     assert policy.signatures["action"](observation=tf.zeros([5, 2, 4]))["action"].shape == [5]
 
     command = [*COMMAND, "--out", str(run := tmp_path / "run"), "--resume"]
-    assert cli.main([*command, "--set", "capacity=200"]) == 2
+    assert cli.main([*command, "--set", "capacity=60"]) == 2
     assert "a larger --set capacity=N" in capsys.readouterr().err
     assert json.loads((run / "summary.json").read_bytes())["checkpoint_episode"] > 0
     assert cli.main([*command, "--set", "capacity=5000"]) == 0
     pd.testing.assert_frame_equal(episodes(run), episodes(tmp_path / "whole"))
 
-    window = ["--set", "capacity=200", "--set", "sliding_window=true", "--episodes", "12"]
+    window = ["--set", "capacity=60", "--set", "sliding_window=true", "--episodes", "12"]
     assert cli.main([*command, *window]) == 0
     assert len(episodes(run)) == 12
     assert cli.main([*command, "--frame-stack", "3"]) == 2
