@@ -28,7 +28,9 @@ FACTORED_ACTION_GAP = 0.5  # With several parts, lowering one choice raises the 
 SCALE_RATE = 0.006  # For each gradient step, of PopArt and of the rewards' deviation.
 AVERAGE_WINDOW = 0.05  # The greedy policy's parameters are a mean over this share of all steps.
 IMPORTANCE = 0.5  # The power of the weights that undo prioritised sampling.
-EARLY_ROWS = 2000.0  # With this many, `min_steps` has halved.
+EARLY_STEPS = 64.0  # The default `min_steps` starts here,
+EARLY_ROWS = 2000.0  # has halved with this many rows,
+EARLY_STEPS_PER_ROW = 4.0  # and is at most this for each new one.
 RECENT_ROWS = 64  # The fewest rows that count as new.
 UPDATE_SHARE = 0.005  # An update waits until the data have grown by this share, or 1,000 rows.
 
@@ -50,7 +52,8 @@ RAREST_ROWS = 10  # The prior's count follows that of this rarest row,
 RARE_COUNT = 0.8  # times this.
 
 # Optimistic episodes.
-FRONTIER_GAIN = 8.0  # Their odds, over those of the prior at the least known pair.
+FRONTIER_GAIN = 6.0  # Their odds are this times those of the prior at the least known pair,
+FRONTIER_POWER = 3.0  # to this power.
 FRONTIER_RATE = 0.3  # For each batch, of the running leverage of the least known pairs.
 NEW_LEVERAGE = 3.0  # An episode has found something if it takes a pair of this leverage.
 YIELD_RATE = 0.1  # For each episode, of the running shares of episodes that do.

@@ -10,8 +10,8 @@ NUMBER = 3  # Releases 0.1.0 and 0.2.0 wrote formats 1 and 2, without saying so.
 NAME = f"format_{NUMBER}"
 NEWER = "This checkpoint has a newer format than this tfp-dprl reads. Upgrade tfp-dprl."
 
-# A child that the agents or the policies of those two had, and that none has now.
-_UNNUMBERED = {"_q": 1, "scales": 2, "model": 2}
+# A child that the agents, the policies or the stores of those two had, and that none has now.
+_UNNUMBERED = {"_q": 1, "_num_written": 1, "scales": 2, "model": 2, "_num_rows": 2}
 
 
 class OldFormat(ValueError):
@@ -19,7 +19,7 @@ class OldFormat(ValueError):
 
 
 def number_of(child: str) -> int | None:
-    """The format that a saved agent or policy has if it has a child of this name."""
+    """The format that a saved agent, policy or store has if it has a child of this name."""
     found = re.fullmatch(r"format_(\d+)", child)
     return int(found[1]) if found else _UNNUMBERED.get(child)
 
@@ -40,7 +40,8 @@ class Numbered:
                 raise ValueError(NEWER)
             raise OldFormat(
                 "This checkpoint is of an earlier tfp-dprl, and nothing was restored. First call "
-                "tfp_dprl.stored.migrate(agent, path), with its folder or its prefix as the path."
+                "tfp_dprl.stored.migrate(agent, path), with its folder or its prefix as the path. "
+                "For a store of your own, give that in place of the agent."
             )
         return child
 

@@ -42,7 +42,7 @@ def test_the_literal_loss_reaches_value_iteration_on_the_drawn_measure(monkeypat
 
     monkeypatch.setattr(LiteralDraws, "_draw", watched)
     settings = {"loss": "literal", "concentration": 10, "num_members": 1, "learning_rate": 0.003}
-    settings |= {"action_gap": 0, "weight_decay": 0}
+    settings |= {"action_gap": 0, "weight_decay": 0, "prior_reward": 1}
     agent = DpDqnAgent(
         *specs(), seed=0, gamma=0.7, base_measure=rl.OneHotStates(), **settings, **LONG_FIT
     )

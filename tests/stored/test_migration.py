@@ -13,9 +13,9 @@ from tf_agents.utils import common
 from tests.stored import make, make_images, make_newer, support
 from tests.stored.support import FOLDER, assert_agrees, edited, new_agent, prefix_of
 from tests.support import episode
-from tfp_dprl import _format, agents, cli, experiments, stored
+from tfp_dprl import _format, agents, cli, experiments, rl, stored
 from tfp_dprl.experiments import agent_table, checkpoints, upgrades
-from tfp_dprl.stored import _checkpoints, _states
+from tfp_dprl.stored import _checkpoints, _data, _states
 
 pytestmark = pytest.mark.filterwarnings("ignore:Migrated a|Dropped the")
 RELEASES = ["0.1.0", "0.2.0"]
@@ -58,6 +58,25 @@ def test_restoring_stops_with_the_call_that_migrates_and_changes_nothing(release
         common.Checkpointer(str(checkpointer(release).parent), agent=root)
     for variable, value in zip(agent.variables, before, strict=True):
         np.testing.assert_array_equal(variable, value)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_store_that_was_saved_by_itself_is_refused_and_then_migrated(release, tmp_path):
+    prefix = prefix_of(FOLDER / release / "smc-dqn")
+    old = _data.store_of(support.saved_agent(prefix))
+    folder = resaved(prefix, tmp_path, store="/".join(old.path), own=tf.Variable(2.5))
+    spec = support.agent_of("smc-dqn").time_step_spec.observation
+    store, again, own = rl.TransitionStore(spec), rl.TransitionStore(spec), tf.Variable(0.0)
+    with pytest.raises(ValueError, match=r"stored\.migrate"):
+        common.Checkpointer(str(folder), store=store)
+    stored.migrate(store, folder)
+    common.Checkpointer(str(folder), store=again, own=own).initialize_or_restore().assert_consumed()
+    rewards = np.repeat(old["_reward"], old["_count"].astype(int))
+    np.testing.assert_array_equal(
+        np.sort(again.read(tf.range(again.size)).reward), np.sort(rewards)
+    )
+    assert len(rewards) > 0
+    assert own == 2.5
 
 
 def test_checkpoints_have_a_format_number_and_a_later_one_is_refused(tmp_path):
@@ -190,7 +209,7 @@ def test_a_torso_or_continuous_actions_carry_over_and_train_on(name):
     ("build", "mend"),
     [
         (lambda: car(capacity=1), "capacity=4"),
-        (lambda: car(replay_size=lambda: 1), "without replay_size"),
+        (lambda: car(replay_size=lambda: 1), "Leave out replay_size"),
         (lambda: new_agent("dp-dqn"), "specs"),
         (lambda: support.agent_of("dp-dqn", "mountain_car").policy, "give its agent"),
     ],

@@ -60,8 +60,9 @@ class Settings:
         discovery is learnt at once, however much came before it.
       steps_per_transition: Gradient steps for each new transition. By default 1, or with a torso
         0.25.
-      min_steps: The fewest gradient steps in an update, while data are few and steps on them
-        cheap. It has halved by 2,000 transitions. Steps are made eight at a time.
+      min_steps: The fewest gradient steps in an update; they are made eight at a time. By default
+        64 while data are few, and half that by 2,000 transitions, but at most four for each new
+        transition.
       max_steps: The most. It prevails over `min_steps`.
       target_period: Steps between moves of the target network.
       target_rate: The share of the way that it moves.
@@ -80,7 +81,7 @@ class Settings:
     batch_size: int = 128
     new_share: float = 0.125
     steps_per_transition: float | None = None
-    min_steps: int = 64
+    min_steps: int | None = None
     max_steps: int = 1024
     target_period: int = 8
     target_rate: float = 0.5
@@ -98,8 +99,10 @@ class Settings:
             check_count(name, getattr(self, name))
         check_number("learning_rate", self.learning_rate, positive=True)
         check_number("weight_decay", self.weight_decay, low=0, high=1 / self.learning_rate)
-        for name in ("batch_size", "min_steps", "max_steps"):
+        for name in ("batch_size", "max_steps"):
             check_count(name, getattr(self, name), high=65_536)
+        if self.min_steps is not None:
+            check_count("min_steps", self.min_steps, high=65_536)
         check_number("new_share", self.new_share, low=0, high=0.5)
         if self.steps_per_transition is not None:
             check_number("steps_per_transition", self.steps_per_transition, positive=True)

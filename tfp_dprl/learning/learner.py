@@ -101,10 +101,13 @@ class Learner(tf.Module):
 
     def num_steps(self, data: View) -> tf.Tensor:
         """Of gradient descent, for the new data."""
-        settings = self._settings
-        steps = settings.steps_per_transition * tf.cast(data.new, tf.float32)
-        fewest = settings.min_steps / (1 + tf.cast(data.seen, tf.float32) / constants.EARLY_ROWS)
-        steps = tf.minimum(tf.maximum(steps, fewest), settings.max_steps)
+        settings, new = self._settings, tf.cast(data.new, tf.float32)
+        fewest = settings.min_steps or tf.minimum(
+            constants.EARLY_STEPS / (1 + tf.cast(data.seen, tf.float32) / constants.EARLY_ROWS),
+            constants.EARLY_STEPS_PER_ROW * new,
+        )
+        steps = tf.maximum(settings.steps_per_transition * new, fewest)
+        steps = tf.minimum(steps, settings.max_steps)
         return tf.constant(float(STEPS_ON_A_LOG)) if data.is_log else steps
 
     def fit(self, data: View, masks: Callable[[tf.Tensor], Any] | None = None) -> Sampler:

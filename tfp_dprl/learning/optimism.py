@@ -79,6 +79,7 @@ class Optimism(tf.Module):
         counts = self._is_open(batch) & ~self.counts.input_scale.is_wild(batch.vectors)[:, None]
         rarest = tf.reduce_max(tf.where(counts, leverage, 0.0))
         odds = constants.FRONTIER_GAIN * self.concentration * rarest
+        odds = tf.minimum(odds, _MOST_RATIO) ** constants.FRONTIER_POWER
         self.frontier.assign_add(constants.FRONTIER_RATE * (odds / (1 + odds) - self.frontier))
 
     def mass(self, batch: Encoded, leverage: tf.Tensor) -> tf.Tensor:

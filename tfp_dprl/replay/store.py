@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfp_dprl._checks import check_count
+from tfp_dprl._format import Numbered
 from tfp_dprl._graph import require, when
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.observations import Observations
@@ -21,7 +22,7 @@ FULL = (
 )
 
 
-class TransitionStore(tf.Module):
+class TransitionStore(Numbered, tf.Module):
     """A store that grows up to `capacity` rows and then raises; it never evicts unasked.
 
     A row is one step. While every observation is one-hot, only the positions of the ones are kept.
@@ -50,6 +51,7 @@ class TransitionStore(tf.Module):
         action_spec: tf.TensorSpec | None = None,
     ) -> None:
         super().__init__()
+        self._add_format_number()
         # How much images share is known only as they come, so their bytes are counted then.
         self._counts_bytes = capacity is None and not sliding_window
         action_spec = action_spec or tr.ONE_INTEGER

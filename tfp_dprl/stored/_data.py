@@ -15,41 +15,25 @@ from tfp_dprl.stored._checkpoints import Saved
 _BLOCK_ENTRIES = 2**23
 
 
-class OldData:
-    """Both merged equal transitions into a row with a count. A row may span several steps.
+class OldRows:
+    """A saved store. Both releases merged equal transitions into a row with a count.
 
     Args:
-      agent: The saved one.
       spec: Of its observations.
-      action_spec: Of an action as it is stored.
-      n_step_update: The agent's.
+      action_dtype: Of an action as it is stored.
 
     Attributes:
-      held: The last frame of each environment, `[environments, 1, ...]`.
       size: How many transitions `batches` gives.
-      seen: How many there have been, with those that a sliding window has forgotten.
     """
 
-    def __init__(
-        self, agent: Saved, spec: Any, action_spec: tf.TensorSpec, n_step_update: int
-    ) -> None:
-        self._spec, is_first = spec, "_store" in agent
-        store = agent.at("_store" if is_first else "data/store")
-        stream = agent.at("_stream" if is_first else "data/stream")
-        step_type, *leaves, action, following, reward, discount = (
-            column.value() for column in stream.each("_tail")
-        )
-        _check_specs([*leaves, action], [*tf.nest.flatten(spec), action_spec])
-        observation = tf.nest.pack_sequence_as(spec, leaves)
-        tail = Frames(step_type, observation, action, following, reward, discount)
-        self.held = tf.nest.map_structure(lambda x: x[:, -1:], tail)
-
-        if is_first:
-            written = int(store["_num_written"])
-            rows, seen = min(written, store["_allocated"]), written + store["_num_merged"]
-            oldest, kept, names = written, store, ("_one_hot", "_positions", "_leaves")
+    def __init__(self, store: Saved, spec: Any, action_dtype: tf.DType) -> None:
+        self._spec, self._action_dtype = spec, action_dtype
+        if "_num_written" in store:
+            oldest = int(store["_num_written"])
+            rows = min(oldest, store["_allocated"])
+            kept, names = store, ("_one_hot", "_positions", "_leaves")
         else:
-            rows, seen, oldest = store["_num_rows"], agent["data/seen"], store["_oldest"]
+            rows, oldest = store["_num_rows"], store["_oldest"]
             kept, names = store.at("observations"), ("is_one_hot", "positions", "leaves")
         self._by_age = np.roll(np.arange(rows), -oldest)
         self._counts = store["_count"][self._by_age]
@@ -61,11 +45,7 @@ class OldData:
         self._rows = tr.Transition(sides[0], action, reward, discount, sides[1])
         pools = kept.at("pools").children if "pools" in kept else ()
         self._planes = {int(leaf): _planes(kept.at(f"pools/{leaf}")) for leaf in pools}
-
-        self._waiting = _waiting(tail, _joins(stream, tail, is_first and n_step_update == 1))
-        self._action_dtype = action_spec.dtype
-        self.size = int(self._counts.sum()) + len(self._waiting.reward)
-        self.seen = int(seen) + len(self._waiting.reward)
+        self.size = int(self._counts.sum())
 
     def batches(self) -> Iterator[tr.Transition]:
         """Every transition as often as it was seen, the oldest first."""
@@ -75,8 +55,6 @@ class OldData:
         for start in range(0, len(order), block):
             ids = order[start : start + block]
             yield self._written_out(tf.nest.map_structure(lambda x, i=ids: x[i], self._rows))
-        if len(self._waiting.reward):
-            yield self._typed(self._waiting)
 
     def _written_out(self, rows: tr.Transition) -> tr.Transition:
         def observations(side: Any) -> Any:
@@ -99,6 +77,42 @@ class OldData:
         return tr.Transition(
             here, action, tf.constant(batch.reward), tf.constant(batch.discount), ahead
         )
+
+
+class OldData(OldRows):
+    """A saved agent's rows, which may span several steps, and the steps that were in none yet.
+
+    Attributes:
+      held: The last frame of each environment, `[environments, 1, ...]`.
+      seen: How many transitions there have been, with those that a sliding window has forgotten.
+    """
+
+    def __init__(
+        self, agent: Saved, spec: Any, action_spec: tf.TensorSpec, n_step_update: int
+    ) -> None:
+        is_first, store = "_store" in agent, store_of(agent)
+        stream = agent.at("_stream" if is_first else "data/stream")
+        step_type, *leaves, action, following, reward, discount = (
+            column.value() for column in stream.each("_tail")
+        )
+        _check_specs([*leaves, action], [*tf.nest.flatten(spec), action_spec])
+        super().__init__(store, spec, action_spec.dtype)
+        observation = tf.nest.pack_sequence_as(spec, leaves)
+        tail = Frames(step_type, observation, action, following, reward, discount)
+        self.held = tf.nest.map_structure(lambda x: x[:, -1:], tail)
+        self._waiting = _waiting(tail, _joins(stream, tail, is_first and n_step_update == 1))
+        seen = store["_num_written"] + store["_num_merged"] if is_first else agent["data/seen"]
+        self.size += len(self._waiting.reward)
+        self.seen = int(seen) + len(self._waiting.reward)
+
+    def batches(self) -> Iterator[tr.Transition]:
+        yield from super().batches()
+        if len(self._waiting.reward):
+            yield self._typed(self._waiting)
+
+
+def store_of(agent: Saved) -> Saved:
+    return agent.at("_store" if "_store" in agent else "data/store")
 
 
 def as_specified(values: Any, spec: Any) -> Any:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,16 @@ from tfp_dprl import _format, _progress
 from tfp_dprl._checks import check_number
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.policies.base import _conform
+from tfp_dprl.replay.store import TransitionStore
 from tfp_dprl.stored import _checkpoints, _learner, _states, _values
 from tfp_dprl.stored._checkpoints import Checkpoint, Saved
-from tfp_dprl.stored._data import OldData
+from tfp_dprl.stored._data import OldData, OldRows, store_of
 
 _RELEASES = {1: "0.1.0", 2: "0.2.0"}
 
 
 def migrate(
-    agent: EnsembleAgent,
+    agent: EnsembleAgent | TransitionStore,
     path: str | os.PathLike[str],
     *,
     settings: Mapping[str, Any] | None = None,
@@ -35,7 +36,8 @@ def migrate(
     the call may stay in a program.
 
     Args:
-      agent: Untrained, and built with the specs, networks and arguments that the old one had.
+      agent: Untrained, and built with the specs, networks and arguments that the old one had. Or an
+        empty `rl.TransitionStore`, for one that was saved by itself.
       path: The folder of a `common.Checkpointer` or `tf.train.CheckpointManager`, or the prefix of
         one checkpoint. A folder gains a new latest checkpoint, with everything else that the old
         one held, and loses none. It may hold an agent, or only its policies.
@@ -49,14 +51,18 @@ def migrate(
     Raises:
       ValueError: The checkpoint does not fit the agent. No file has been changed.
     """
-    if not isinstance(agent, EnsembleAgent):
+    if not isinstance(agent, EnsembleAgent | TransitionStore):
         raise ValueError(
-            f"migrate takes a DpDqnAgent, SmcDqnAgent or BootDqnAgent, got {type(agent).__name__}. "
-            "For a policy, give its agent. Other agents are restored as usual."
+            "migrate takes a DpDqnAgent, SmcDqnAgent, BootDqnAgent or TransitionStore, got "
+            f"{type(agent).__name__}. For a policy, give its agent. Other agents are restored as "
+            "usual."
         )
     path = os.fspath(path)
     latest = tf.train.latest_checkpoint(path) if tf.io.gfile.isdir(path) else None
     checkpoint = Checkpoint(latest or path)
+    if isinstance(agent, TransitionStore):
+        _migrate_store(agent, _find_store(checkpoint, name), path, latest)
+        return
     old = _find(checkpoint, name)
     policy = old.at("_policy") if "_policy" in old else old
     if (number := _number(old)) >= _format.NUMBER:
@@ -67,7 +73,9 @@ def migrate(
     if "_policy" in old:
         stored_spec = agent.policy.actions.stored_spec
         data = OldData(old, agent.time_step_spec.observation, stored_spec, agent._n_step_update)
-        _check_room(agent, data.size)
+        if data.size and agent._replay_size is not None:
+            raise ValueError("The old agent kept its own data. Leave out replay_size=.")
+        _check_room(agent.store, data.size, "agent")
     if observations is not None:
         observations = _conform(observations, agent.time_step_spec.observation, "observations")
     root = latest and _checkpoints.copied(checkpoint, _replacements(agent, old, policy))
@@ -87,8 +95,7 @@ def migrate(
     new, wanted = _learner.take_values(agent, values, states, values.torso)
     _learner.take_counters(agent, counters)
     if root:
-        # It lists the new files as the latest only once they are whole.
-        tf.train.CheckpointManager(root, path, None, checkpoint_name="migrated").save()
+        _save(root, path)
 
     error, spread = (x[states.allowed].astype(np.float64) for x in (new - wanted, wanted))
     share = np.sqrt(np.mean(error**2)) / (spread.std() or 1)
@@ -99,6 +106,24 @@ def migrate(
         _progress.Notice,
         stacklevel=_progress.users_level(),
     )
+
+
+def _migrate_store(store: TransitionStore, old: Saved, path: str, latest: str | None) -> None:
+    if _own_number(old) >= _format.NUMBER:
+        _restore(store, old, latest or path)
+        return
+    rows = OldRows(old, store._spec(), store.action.gather(tf.range(0)).dtype)
+    _check_room(store, rows.size, "store")
+    root = latest and _checkpoints.copied(old.checkpoint, {old.number: store})
+    for batch in rows.batches():
+        store.add(batch)
+    if root:
+        _save(root, path)
+
+
+def _save(root: tf.train.Checkpoint, folder: str) -> None:
+    """The new files are listed as the latest only once they are whole."""
+    tf.train.CheckpointManager(root, folder, None, checkpoint_name="migrated").save()
 
 
 def old_values(agent: Any, old: Saved, given: Mapping[str, Any]) -> _values.OldValues:
@@ -134,6 +159,10 @@ def _number(saved: Saved) -> int:
     saved = saved.at("_policy") if "_policy" in saved else saved
     if "members" not in saved and "_members" not in saved:
         return 0
+    return _own_number(saved)
+
+
+def _own_number(saved: Saved) -> int:
     return max(_format.number_of(name) or 0 for name in saved.children)
 
 
@@ -148,12 +177,23 @@ def _find(checkpoint: Checkpoint, name: str | None) -> Saved:
     found: dict[int, Saved] = {}
     for saved in sorted(filter(_number, checkpoint), key=lambda saved: "_policy" not in saved):
         found.setdefault(_members(saved), saved)
-    names = {"/".join(saved.path): saved for saved in found.values()}
-    if not names:
+    if not found:
         raise ValueError(
             "The checkpoint holds no DpDqnAgent, SmcDqnAgent or BootDqnAgent, and no policy of "
             "one. It needs no migration: restore it as usual."
         )
+    return _named(found.values(), name)
+
+
+def _find_store(checkpoint: Checkpoint, name: str | None) -> Saved:
+    found = [x for x in checkpoint if ("_count" in x and "_discount" in x) or "successor" in x]
+    if not found:
+        raise ValueError("The checkpoint holds no TransitionStore. Restore it as usual.")
+    return _named(found, name)
+
+
+def _named(found: Iterable[Saved], name: str | None) -> Saved:
+    names = {"/".join(saved.path): saved for saved in found}
     if name not in names and (name is not None or len(names) > 1):
         raise ValueError(f"Give name= as one of {list(names)}, which the checkpoint holds.")
     return names[next(iter(names)) if name is None else name]
@@ -167,15 +207,13 @@ def _restore(target: Any, saved: Saved, prefix: str) -> None:
     tf.train.Checkpoint(target).read(prefix).expect_partial().assert_existing_objects_matched()
 
 
-def _check_room(agent: Any, size: int) -> None:
-    if agent.store.size:
-        raise ValueError("The agent has data of its own already. Migrate into a new one.")
-    if size and agent._replay_size is not None:
-        raise ValueError("The old agent kept its own data. Build this one without replay_size=.")
-    if size > agent.store.capacity and not agent.store._sliding_window:
+def _check_room(store: TransitionStore, size: int, owner: str) -> None:
+    if store.size:
+        raise ValueError(f"The {owner} has data of its own already. Migrate into a new one.")
+    if size > store.capacity and not store._sliding_window:
         raise ValueError(
             f"The checkpoint has {size:,} transitions, and equal ones no longer share a row. Build "
-            f"the agent with capacity={2 * size}, which leaves room for as many again."
+            f"the {owner} with capacity={2 * size}, which leaves room for as many again."
         )
 
 
@@ -202,7 +240,7 @@ def _replacements(agent: Any, old: Saved, policy: Saved) -> dict[int, Any]:
     replacements: dict[int, Any] = dict.fromkeys(set().union(*below))
     for saved in filter(_number, old.checkpoint):
         if "_policy" in saved and saved.number == old.number:
-            replacements[saved.number] = agent
+            replacements[saved.number], replacements[store_of(saved).number] = agent, agent.store
             replacements[saved.children["_train_step_counter"]] = agent.train_step_counter
         elif _members(saved) == _members(old) and saved.number not in replacements:
             explores = "held" in saved or "_held" in saved
