@@ -29,8 +29,7 @@ SCALE_RATE = 0.006  # For each gradient step, of PopArt and of the rewards' devi
 AVERAGE_WINDOW = 0.05  # The greedy policy's parameters are a mean over this share of all steps.
 IMPORTANCE = 0.5  # The power of the weights that undo prioritised sampling.
 EARLY_STEPS = 64.0  # The default `min_steps` starts here,
-EARLY_ROWS = 2000.0  # has halved with this many rows,
-EARLY_STEPS_PER_ROW = 4.0  # and is at most this for each new one.
+EARLY_ROWS = 2000.0  # and has halved with this many rows.
 RECENT_ROWS = 64  # The fewest rows that count as new.
 UPDATE_SHARE = 0.005  # An update waits until the data have grown by this share, or 1,000 rows.
 

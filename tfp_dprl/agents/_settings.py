@@ -61,8 +61,7 @@ class Settings:
       steps_per_transition: Gradient steps for each new transition. By default 1, or with a torso
         0.25.
       min_steps: The fewest gradient steps in an update; they are made eight at a time. By default
-        64 while data are few, and half that by 2,000 transitions, but at most four for each new
-        transition.
+        one for each transition up to about 64, and then fewer: half that by 2,000 transitions.
       max_steps: The most. It prevails over `min_steps`.
       target_period: Steps between moves of the target network.
       target_rate: The share of the way that it moves.

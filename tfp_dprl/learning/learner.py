@@ -101,12 +101,10 @@ class Learner(tf.Module):
 
     def num_steps(self, data: View) -> tf.Tensor:
         """Of gradient descent, for the new data."""
-        settings, new = self._settings, tf.cast(data.new, tf.float32)
-        fewest = settings.min_steps or tf.minimum(
-            constants.EARLY_STEPS / (1 + tf.cast(data.seen, tf.float32) / constants.EARLY_ROWS),
-            constants.EARLY_STEPS_PER_ROW * new,
-        )
-        steps = tf.maximum(settings.steps_per_transition * new, fewest)
+        settings, seen = self._settings, tf.cast(data.seen, tf.float32)
+        early = tf.minimum(constants.EARLY_STEPS / (1 + seen / constants.EARLY_ROWS), seen)
+        steps = settings.steps_per_transition * tf.cast(data.new, tf.float32)
+        steps = tf.maximum(steps, settings.min_steps or early)
         steps = tf.minimum(steps, settings.max_steps)
         return tf.constant(float(STEPS_ON_A_LOG)) if data.is_log else steps
 
