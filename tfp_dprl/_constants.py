@@ -57,7 +57,7 @@ FRONTIER_RATE = 0.3  # For each batch, of the running leverage of the least know
 NEW_LEVERAGE = 3.0  # An episode has found something if it takes a pair of this leverage.
 YIELD_RATE = 0.1  # For each episode, of the running shares of episodes that do.
 PLAIN_YIELD = 0.5  # How much the finds of plain episodes count against optimistic ones.
-PATIENCE = 30.0  # Episodes, times the concentration, after which they thin out.
+PATIENCE = 60.0  # Episodes, times the concentration, after which fruitless ones have halved.
 
 # Episodic counts.
 TRAIL = 64  # Steps that are remembered: a longer loop is broken only by learning.
@@ -68,9 +68,6 @@ PLAIN_DOUBT = 2.0  # or in a plain episode, in so many deviations of the values.
 # Logs.
 CONSERVATISM = 0.003  # The weight that draws every action's value below that of the logged one.
 LOG_TARGET_RATE = 0.1  # No new data will correct values that feed on themselves at a log's edge.
-
-# BootDQN.
-BOOT_PRIOR = 1.0  # The size of its prior networks, in return scales, before `prior_scale`.
 
 # SMC-DQN.
 LEAST_NOISE = 0.2  # In the network's units: with less, its own error would need many stages.

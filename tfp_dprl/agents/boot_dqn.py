@@ -4,7 +4,6 @@ import dataclasses
 
 import tensorflow as tf
 
-from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_number
 from tfp_dprl._graph import when
@@ -26,12 +25,16 @@ class BootDqnSettings(Settings):
 
     Attributes:
       action_gap: 0 here. With a gap, what was never tried looks worse than the priors make up for.
+      lookahead: 1 here, and `weight_decay` 0, as in bsuite. With the other agents' values the
+        priors seldom lead to Deep Sea's reward.
       prior_scale: Multiplies each member's fixed random network; 0 leaves it out. With
         `normalize`, that network's outputs are first scaled to one return scale.
       mask_probability: The chance that a member trains on a given transition.
     """
 
     action_gap: float | None = 0.0
+    lookahead: int = 1
+    weight_decay: float = 0.0
     prior_scale: float = 5.0
     mask_probability: float = 1.0
 
@@ -97,8 +100,7 @@ class Bootstrap(Posterior):
     def _scale_prior(self) -> None:
         """Gives the priors one size in return scales, whatever the inputs' number and units."""
         if self._settings.normalize:
-            scale = self.learner.return_scale()
-            wanted = constants.BOOT_PRIOR * self._settings.prior_scale * scale
+            wanted = self._settings.prior_scale * self.learner.return_scale()
             self.prior.units.assign([0.0, tf.math.divide_no_nan(wanted, self.prior_size), 0.0])
 
     def _masks(self, keys: tf.Tensor) -> tf.Tensor | None:

@@ -126,6 +126,7 @@ class FittedValues(tf.Module):
         weight: tf.Tensor,
         steps: int,
         is_log: bool = False,
+        prior: tf.Tensor | None = None,
     ) -> None:
         """Makes `steps` gradient steps, each on its own part of a batch of sequences.
 
@@ -135,10 +136,11 @@ class FittedValues(tf.Module):
           target: `[members, time, batch]`.
           weight: Of the squared errors; it broadcasts to that shape.
           is_log: Count against actions that were not taken, and move the target copy slowly.
+          prior: `[members, places, actions]`, a fixed part of the values that the network adds to.
         """
         if self._descent().normalize:
             self._adapt_units(target, tf.sign(weight), self.rate(steps))
-        self.descend(encoded, action, target, weight, steps, is_log)
+        self.descend(encoded, action, target, weight, steps, is_log, prior)
         self._follow(steps, is_log)
 
     def descend(
@@ -149,6 +151,7 @@ class FittedValues(tf.Module):
         weight: tf.Tensor,
         steps: int,
         is_log: bool = False,
+        prior: tf.Tensor | None = None,
     ) -> None:
         """The gradient steps of `fit`, without the change of units and of the copies."""
         offset, unit, _ = tf.unstack(self.units)
@@ -160,7 +163,11 @@ class FittedValues(tf.Module):
 
         def one(rows: tf.Tensor) -> None:
             aims, shares = (tf.gather(x, rows, axis=1) for x in (wanted, weight))
-            self._step(tr.take(encoded, rows), tf.gather(action, rows), aims, shares, is_log)
+            batch, taken, margins = tr.take(encoded, rows), tf.gather(action, rows), 1.0
+            if is_log and prior is not None:
+                fixed = tf.math.divide_no_nan(tf.gather(prior, rows, axis=1), unit)
+                margins += fixed - self.function.actions.at(fixed, taken)[..., None]
+            self._step(batch, taken, aims, shares, margins if is_log else None)
 
         if steps == 1:
             one(tf.range(tf.shape(wanted)[1]))
@@ -169,15 +176,17 @@ class FittedValues(tf.Module):
             repeat(steps, lambda i: one(tf.gather(order, i)))
 
     def _step(
-        self, batch: Encoded, action: tf.Tensor, wanted: tf.Tensor, weight: tf.Tensor, is_log: bool
+        self, batch: Encoded, action: tf.Tensor, wanted: tf.Tensor, weight: tf.Tensor, margins: Any
     ) -> None:
+        """With `margins`, every output is drawn to that much below the one taken."""
         trained = _tensors(self.online)
         with tf.GradientTape() as tape:
             outputs = self.online.outputs(batch)
             taken = self.function.actions.at(outputs, action)
             losses = tf.square(taken - wanted)
-            if is_log:  # As in conservative Q-learning. It decides only what nobody tried.
-                pulls = tf.where(batch.allowed, tf.square(outputs - taken[..., None] + 1), 0.0)
+            if margins is not None:  # As in conservative Q-learning. It decides only the untried.
+                excess = outputs - taken[..., None] + margins
+                pulls = tf.where(batch.allowed, tf.square(excess), 0.0)
                 losses += constants.CONSERVATISM * tf.reduce_mean(pulls, -1)
             loss = tf.reduce_sum(tf.reduce_mean(weight * losses, 1))
         gradients = tape.gradient(loss, trained, unconnected_gradients="zero")

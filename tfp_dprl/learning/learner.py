@@ -208,7 +208,7 @@ class Learner(tf.Module):
             own = tf.reshape(own_leverage(leverage[: tf.size(own)], places), tf.shape(own))
         batch = self._scaled(batch, own, steps)
 
-        values, fixed = fitted.target.widened(encoded), 0.0
+        values, fixed, priors = fitted.target.widened(encoded), 0.0, None
         if (prior := self._prior()) is not None:
             values += (priors := prior(encoded))
             fixed = actions.at(by_time(priors, batch)[:, :-1], batch.action)
@@ -226,7 +226,7 @@ class Learner(tf.Module):
             )
         target = fitted.targets(values, encoded.allowed, batch, gamma) - fixed
         weight = batch.weight if masks is None else masks * batch.weight
-        fitted.fit(encoded, batch.action, target, weight, steps, is_log)
+        fitted.fit(encoded, batch.action, target, weight, steps, is_log, priors)
         return tf.reshape(own, [-1])
 
     def _scaled(self, batch: Sequences, leverage: tf.Tensor, steps: int) -> Sequences:

@@ -54,7 +54,7 @@ class Optimism(tf.Module):
         solved one with a costly corner, so it falls only slowly when they find nothing.
         """
         plain, optimistic = tf.unstack(self.yields)
-        regardless = tf.math.rsqrt(1 + episodes / (constants.PATIENCE * self.concentration))
+        regardless = 1 / (1 + episodes / (constants.PATIENCE * self.concentration))
         wanted = tf.maximum(optimistic - constants.PLAIN_YIELD * plain, regardless)
         # A bandit's deviations explore by themselves, but know nothing of a base measure.
         return (self.depth if self.support is None else 1.0) * self.frontier * wanted
@@ -110,7 +110,10 @@ def fit_mass_ahead(
     steps: int,
 ) -> None:
     """Fits the mass ahead of the policy that weighs that mass against its loss of `values`."""
-    optimism.follow_frontier(encoded, leverage)
+    # No action is ever tried in a terminal state.
+    leads_on = tf.pad(batch.weight * batch.discount, [[1, 0], [0, 0]])
+    is_live = tf.pad(batch.weight, [[0, 1], [0, 0]]) + leads_on > 0
+    optimism.follow_frontier(encoded, tf.where(tf.reshape(is_live, [-1, 1]), leverage, 0.0))
     advantages = optimism.advantages(values, encoded)
     handicap = fitted.function.actions.at(by_time(advantages, batch)[:, :-1], batch.action)
     scores = optimism.mass(encoded, leverage) + advantages
