@@ -66,7 +66,8 @@ REPEAT_POWER = 4.0  # A pair loses (the trail's share of its count) to this powe
 PLAIN_DOUBT = 2.0  # or in a plain episode, in so many deviations of the values.
 
 # Logs.
-CONSERVATISM = 0.003  # The weight that draws every action's value below that of the logged one.
+CONSERVATISM = 0.003  # The weight that draws every action's value below that of the logged one,
+LOG_MARGIN = 2.0  # by so many deviations of the values.
 LOG_TARGET_RATE = 0.1  # No new data will correct values that feed on themselves at a log's edge.
 
 # SMC-DQN.

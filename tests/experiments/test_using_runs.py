@@ -156,7 +156,9 @@ def test_a_run_starts_from_a_log_and_loads_back_with_it(tmp_path):
     ("settings", "message"),
     [
         ({"reward_scale_factor": -1}, "worse than random play"),
-        pytest.param({"prior_reward": 1e5, "concentration": 1e6}, "far above", marks=slow),
+        pytest.param(
+            {"loss": "literal", "prior_reward": 1e5, "concentration": 1e6}, "far above", marks=slow
+        ),
     ],
 )
 def test_a_run_that_goes_wrong_says_so(settings, message, tmp_path):

@@ -163,7 +163,8 @@ class FittedValues(tf.Module):
 
         def one(rows: tf.Tensor) -> None:
             aims, shares = (tf.gather(x, rows, axis=1) for x in (wanted, weight))
-            batch, taken, margins = tr.take(encoded, rows), tf.gather(action, rows), 1.0
+            batch, taken = tr.take(encoded, rows), tf.gather(action, rows)
+            margins = constants.LOG_MARGIN
             if is_log and prior is not None:
                 fixed = tf.math.divide_no_nan(tf.gather(prior, rows, axis=1), unit)
                 margins += fixed - self.function.actions.at(fixed, taken)[..., None]

@@ -20,6 +20,7 @@ from tfp_dprl.values.torsos import UsersTorso
 
 _LEARNING_RATE = 0.01
 _ROUNDS = (500, 1000, 2000, 4000)  # Gradient steps, in each of which the rate falls to 0.
+_TINY, _STARTS = 200, 5  # So few parameters often stick in a poor minimum, and get more starts.
 _CLOSE_ENOUGH = 0.005  # Of the values' spread.
 _EACH_MEMBER = 0.1  # The weight of its error with the gap, beside that of the greedy values.
 _BATCH, _BATCH_THROUGH_A_TORSO = 256, 32
@@ -213,10 +214,20 @@ def _regress(
 
     loop = tf.function(lambda steps: repeat(steps, lambda i: step(i, steps)), autograph=False)
     descend = loop.get_concrete_function(tf.TensorSpec([], tf.int32))
-    for steps in rounds:
-        descend(tf.constant(steps))
-        if recent < _CLOSE_ENOUGH**2:
-            return
+    fits, template = [], function.network
+    is_tiny = len(rounds) > 1 and sum(v.shape.num_elements() for v in trained) <= _TINY
+    for attempt in range(_STARTS if is_tiny else 1):
+        if attempt:
+            fresh = template.initial_parameters(network.head[0].shape[0], seed=attempt)
+            for variable, tensor in zip(network.head, template.unflatten(fresh), strict=True):
+                variable.assign(tensor)
+        for steps in rounds:
+            descend(tf.constant(steps))
+            if recent < _CLOSE_ENOUGH**2:
+                return
+        fits.append((float(recent), [v.numpy() for v in trained]))
+    for variable, tensor in zip(trained, min(fits, key=lambda fit: fit[0])[1], strict=True):
+        variable.assign(tensor)
 
 
 def _move_particles(agent: Any) -> None:
