@@ -59,6 +59,14 @@ def test_the_literal_loss_reaches_value_iteration_on_the_drawn_measure(monkeypat
     np.testing.assert_allclose(agent.q_values(STATES)[0], values, atol=0.05)
 
 
+@pytest.mark.slow
+def test_the_literal_loss_takes_its_scale_from_the_data_and_not_from_its_own_atoms():
+    agent = DpDqnAgent(*specs(), seed=0, loss="literal", concentration=10)
+    for _ in range(10):
+        extra = agent.train(episode(STATES, [0, 1], [-1, 1])).extra
+    assert float(extra["return_scale"]) == pytest.approx(2 / 1.01, rel=0.01)  # Horizon x deviation.
+
+
 @pytest.mark.parametrize("concentration", [0, 2])
 def test_fits_vary_as_the_posterior_mean_does(concentration):
     """Over draws, a constant fit has the variance Var(y) / (concentration + n + 1) (Eq. 16)."""

@@ -157,7 +157,7 @@ def test_a_run_starts_from_a_log_and_loads_back_with_it(tmp_path):
     [
         ({"reward_scale_factor": -1}, "worse than random play"),
         pytest.param(
-            {"loss": "literal", "prior_reward": 1e5, "concentration": 1e6}, "far above", marks=slow
+            {"loss": "literal", "prior_reward": 1e5, "return_scale": 1.0}, "far above", marks=slow
         ),
     ],
 )

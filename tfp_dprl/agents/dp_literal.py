@@ -33,8 +33,9 @@ class LiteralDraws(Posterior):
         learner, size, steps = self.learner, self._settings.batch_size, constants.SEQUENCE
         learner.rescale(data)
         rows, counts = stratified(data.store.size, _MOST_ROWS, learner.seeds())
-        seen = data.sample(learner.encoder.block_rows, learner.seeds()).observation
-        row_weights, atoms, atom_weights = self._draw(counts, seen)
+        seen = data.sample(learner.encoder.block_rows, learner.seeds())
+        self._scale_by(seen.reward)
+        row_weights, atoms, atom_weights = self._draw(counts, seen.observation)
 
         def fit(_: tf.Tensor) -> None:
             row_seed, atom_seed = _seeds.split(learner.seeds())
@@ -60,6 +61,7 @@ class LiteralDraws(Posterior):
             )
 
         repeat(tf.cast(tf.math.ceil(learner.num_steps(data) / steps), tf.int32), fit)
+        self._scale_by(seen.reward)
         learner.check()
 
     def update_from_sample(self, sample: Sample) -> None:
@@ -88,6 +90,12 @@ class LiteralDraws(Posterior):
         self.diagnostics["prior_mass"].assign(tf.reduce_sum(of_atoms))
         atoms, usable = self._base().sample(count, seen, learner.return_scale(), learner.seeds())
         return of_rows, atoms, tf.where(usable, of_atoms, 0.0)
+
+    def _scale_by(self, rewards: tf.Tensor) -> None:
+        """By the data alone. Atoms are stated in the return scale, and would feed on it."""
+        if self._settings.normalize:
+            rewards = self.learner.limited(rewards, 0.0)
+            self.learner.returns.follow(rewards, tf.ones_like(rewards), tf.constant(1.0))
 
     def _joined(self, *parts: tr.Transition) -> tr.Transition:
         written = [tr.written_out(part, self._spec()) for part in parts]
