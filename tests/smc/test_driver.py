@@ -107,6 +107,22 @@ def test_a_stage_budget_always_finishes(budget, met):
     assert bool(info.met_ess_target) == met == (np.min(info.conditional_ess) > 0.499)
 
 
+def test_parts_and_their_keywords_give_the_same_run():
+    path, moves = smc.Path.from_prior(PRIOR, sharp), smc.Moves(num_moves=0)
+    resampling = smc.Resampling(resample_threshold=0.3)
+    runs = [
+        smc.temper(cloud(1000), path, seed=0, **options)
+        for options in (
+            {"moves": moves, "resampling": resampling},
+            {"moves": moves, "resample_threshold": 0.3},
+        )
+    ]
+    tf.nest.map_structure(np.testing.assert_array_equal, *runs)
+    assert 0 < np.mean(runs[0][1].stages.resampled) < 1
+    with pytest.raises(TypeError, match=r"no option num_move. The keywords .*num_moves"):
+        smc.temper(cloud(), path, num_move=1)
+
+
 def test_resampling_follows_the_threshold():
     _, info = smc.temper(
         cloud(1000),

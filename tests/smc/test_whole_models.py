@@ -78,7 +78,7 @@ def test_arviz_takes_it(runs):
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_uneven_weights_count(runs, monkeypatch):
     state = smc.State.from_particles(tf.range(4.0), log_weights=np.log([1e-9, 3, 1e-9, 1]))
-    info = runs[1]._replace(ess=tf.ones(1))
+    info = runs[1]._replace(stages=runs[1].stages._replace(ess=tf.ones(1)))
     assert list(smc.summary(state, info).loc["x", ["5%", "50%", "95%"]]) == [1, 1, 3]
     np.testing.assert_array_equal(smc.to_arviz(state, info).posterior["x"], [[1, 1, 1, 3]])
     monkeypatch.setitem(sys.modules, "arviz", None)

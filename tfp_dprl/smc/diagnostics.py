@@ -4,77 +4,110 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfp_dprl.smc import moves, weights
+from tfp_dprl.smc import moves
 
-PER_STAGE = (
-    *("temperatures", "ess", "conditional_ess", "acceptance", "resampled"),
-    *("num_moves", "autocorrelation", "divergences"),
-)
 _MAX_CORRELATION = 0.4
 _MAX_DIVERGENCES, _MAX_CLUSTERING = 0.005, 2.0
 _FEWEST_SURVIVORS = 20
 
 
-class Info(NamedTuple):
-    """Diagnostics of one run, all tensors.
+class Stages(NamedTuple):
+    """A value for each stage, in a row for each run if there are several.
 
-    In a graph the per-stage vectors have the schedule's `max_stages` entries, padded with zeros;
-    an eager call trims them to `num_stages`. With several runs they have a row for each, and the
-    other fields tell of the worst run.
+    In a graph the vectors have the schedule's `max_stages` entries, padded with zeros. An eager
+    call trims them.
 
     Attributes:
-      num_stages: stages completed.
-      temperature: the last temperature reached.
-      all_nan: failure: every particle had a NaN or zero weight.
-      diverged: failure: a Langevin kernel diverged.
-      step_size: that kernel's step size; 0 for other kernels.
-      num_nan: particles dropped because they or their log ratio were NaN or infinite.
-      met_ess_target: False if `always_finish` forced a step longer than the ESS allowed.
-      temperatures: per stage.
-      ess: per stage, as a fraction of the particles, after reweighting and before resampling.
-      conditional_ess: per stage, the fraction that this reweighting alone kept.
-      acceptance: per stage, the mean acceptance probability; 1 for Langevin, 0 without moves.
-      resampled: per stage, whether the particles were resampled.
-      num_moves: per stage, the kernel steps made.
-      autocorrelation: per stage, the most that a coordinate still told of its value before the
-        moves. Coordinates that only tell separated modes apart do not count.
-      divergences: per stage, the share of the proposals whose energy blew up.
-      log_evidence_error: the standard error of what the call added to the log evidence. One run
-        estimates it from its weights, which is too little if mixing is poor.
-      r_hat: the largest over the coordinates; 1 for one run.
-      unmixed: doubt: a stage ended with the particles still much where they began.
-      stuck: doubt: in the last stage, some particles' proposals kept diverging.
-      collapsed: doubt: a reweighting left only a few particles.
-      runs_disagree: doubt: the runs ended with different particles or evidences.
+      temperatures: where each ended.
+      ess: as a fraction of the particles, after reweighting and before resampling.
+      conditional_ess: the fraction that this reweighting alone kept.
+      acceptance: the mean acceptance probability; 1 for Langevin, 0 without moves.
+      resampled: whether the particles were resampled.
+      num_moves: the kernel steps made.
+      autocorrelation: the most that a coordinate still told of its value before the moves.
+        Coordinates that only tell separated modes apart do not count.
+      divergences: the share of the proposals whose energy blew up.
     """
 
-    num_stages: tf.Tensor
-    temperature: tf.Tensor
-    all_nan: tf.Tensor
-    diverged: tf.Tensor
-    step_size: tf.Tensor
-    num_nan: tf.Tensor
-    met_ess_target: tf.Tensor
     temperatures: tf.Tensor
     ess: tf.Tensor
     conditional_ess: tf.Tensor
     acceptance: tf.Tensor
     resampled: tf.Tensor
-    num_moves: tf.Tensor = None
-    autocorrelation: tf.Tensor = None
-    divergences: tf.Tensor = None
-    log_evidence_error: tf.Tensor = None
-    r_hat: tf.Tensor = None
-    unmixed: tf.Tensor = False
-    stuck: tf.Tensor = False
-    collapsed: tf.Tensor = False
-    runs_disagree: tf.Tensor = False
+    num_moves: tf.Tensor
+    autocorrelation: tf.Tensor
+    divergences: tf.Tensor
+
+
+class Failures(NamedTuple):
+    """What ends a run early.
+
+    Attributes:
+      all_nan: every particle had a NaN or zero weight.
+      diverged: a Langevin kernel diverged.
+      step_size: that kernel's step size; 0 for other kernels.
+      num_nan: particles dropped because they or their log ratio were NaN or infinite.
+    """
+
+    all_nan: tf.Tensor
+    diverged: tf.Tensor
+    step_size: tf.Tensor
+    num_nan: tf.Tensor
+
+    @property
+    def _any(self) -> tf.Tensor:
+        return self.all_nan | self.diverged
+
+
+class Doubts(NamedTuple):
+    """Why a finished run may still be wrong.
+
+    Attributes:
+      unmixed: a stage ended with the particles still much where they began.
+      stuck: in the last stage, some particles' proposals kept diverging.
+      collapsed: a reweighting left only a few particles.
+      runs_disagree: the runs ended with different particles or evidences.
+    """
+
+    unmixed: tf.Tensor
+    stuck: tf.Tensor
+    collapsed: tf.Tensor
+    runs_disagree: tf.Tensor
+
+
+class Info(NamedTuple):
+    """Diagnostics of a run, or of the worst of several.
+
+    A field of one of its three parts can also be read directly: `info.ess` is `info.stages.ess`.
+
+    Attributes:
+      num_stages: stages completed.
+      temperature: the last temperature reached.
+      met_ess_target: False if `always_finish` forced a step longer than the ESS allowed.
+      log_evidence_error: the standard error of what the call added to the log evidence. One run
+        estimates it from its weights, which is too little if mixing is poor.
+      r_hat: the largest over the coordinates; 1 for one run.
+    """
+
+    stages: Stages
+    failures: Failures
+    doubts: Doubts
+    num_stages: tf.Tensor
+    temperature: tf.Tensor
+    met_ess_target: tf.Tensor
+    log_evidence_error: tf.Tensor
+    r_hat: tf.Tensor
+
+    def __getattr__(self, name: str) -> Any:
+        for kind, part in zip((Stages, Failures, Doubts), self, strict=False):
+            if name in kind._fields:
+                return getattr(part, name)
+        raise AttributeError(f"Info has no attribute {name!r}.")
 
     @property
     def ok(self) -> tf.Tensor:
         """Whether the run reached the end of the path, with no failure and no doubt."""
-        doubts = [self.unmixed, self.stuck, self.collapsed, self.runs_disagree]
-        return self._finished & ~tf.reduce_any(doubts)
+        return self._finished & ~tf.reduce_any(list(self.doubts))
 
     @property
     def num_runs(self) -> int:
@@ -83,17 +116,17 @@ class Info(NamedTuple):
 
     @property
     def _finished(self) -> tf.Tensor:
-        return (self.temperature >= 1) & ~self.all_nan & ~self.diverged
+        return (self.temperature >= 1) & ~self.failures._any
 
     @property
     def hit_stage_cap(self) -> tf.Tensor:
         """Failure: the stages ran out before temperature 1."""
-        return (self.temperature < 1) & ~self.all_nan & ~self.diverged
+        return (self.temperature < 1) & ~self.failures._any
 
     @tf.autograph.experimental.do_not_convert
     def check(self) -> None:
         """Raises `TemperingError` unless `ok`. In a graph it asserts, which XLA ignores."""
-        doubts = [] if self.r_hat is None else self._doubts()
+        doubts = self._doubts()
         if tf.executing_eagerly():
             self._raise(self._failures() + doubts)
             return
@@ -162,8 +195,7 @@ class Info(NamedTuple):
         ]
 
     def _trimmed(self) -> "Info":
-        vectors = {name: getattr(self, name)[..., : self.num_stages] for name in PER_STAGE}
-        return self._replace(**vectors)
+        return self._replace(stages=Stages(*(x[..., : self.num_stages] for x in self.stages)))
 
 
 def _messages(findings: list[tuple[tf.Tensor, str, tf.Tensor]]) -> list[str]:
@@ -181,34 +213,21 @@ class TemperingError(RuntimeError):
 def start(max_stages: int, dtype: tf.DType) -> Info:
     """The diagnostics before the first stage."""
     zero, no, rows = tf.zeros([], dtype), tf.constant(False), tf.zeros([max_stages], dtype)
+    flags, counts = (tf.zeros([max_stages], kind) for kind in (tf.bool, tf.int32))
     return Info(
+        Stages(rows, rows, rows, rows, flags, counts, rows, rows),
+        Failures(no, no, zero, tf.constant(0)),
+        Doubts(no, no, no, no),
         num_stages=tf.constant(0),
         temperature=zero,
-        all_nan=no,
-        diverged=no,
-        step_size=zero,
-        num_nan=tf.constant(0),
         met_ess_target=tf.constant(True),
-        temperatures=rows,
-        ess=rows,
-        conditional_ess=rows,
-        acceptance=rows,
-        resampled=tf.zeros([max_stages], tf.bool),
-        num_moves=tf.zeros([max_stages], tf.int32),
-        autocorrelation=rows,
-        divergences=rows,
         log_evidence_error=zero,
         r_hat=zero + 1,
-        unmixed=no,
-        stuck=no,
-        collapsed=no,
-        runs_disagree=no,
     )
 
 
-def with_error(info: Info, report: moves.Report, log_weights: tf.Tensor, kept: tf.Tensor) -> Info:
+def with_error(info: Info, report: moves.Report, size: tf.Tensor, kept: tf.Tensor) -> Info:
     """Adds the variance of a stage's mean weight, as for a chain with the moves' correlation."""
-    size = weights.ess(log_weights) * log_weights.shape[0]
     left = tf.minimum(report.correlation, 0.9)
     variance = tf.maximum(1 / kept - 1, 0) / size * (1 + left) / (1 - left)
     return info._replace(log_evidence_error=tf.sqrt(info.log_evidence_error**2 + variance))
@@ -220,19 +239,33 @@ def with_doubts(
     """Judges a stage that kept that share of `count` particles, and left that `ess`."""
     # Short steps of temperature need less mixing each: count as many as would halve the ESS.
     steps = 1 / tf.clip_by_value(1 / kept - 1, 1e-6, 1)
-    return info._replace(
+    doubts = info.doubts._replace(
         unmixed=info.unmixed | (report.excess**steps > _MAX_CORRELATION),
         stuck=(report.divergences > _MAX_DIVERGENCES) & (report.clustering > _MAX_CLUSTERING),
         collapsed=info.collapsed | (ess < min(_FEWEST_SURVIVORS / count, 0.1)),
     )
+    return info._replace(doubts=doubts)
 
 
-def record(info: Info, *, progress: bool, **row: Any) -> Info:
-    """Closes a stage: stores one value for each of `PER_STAGE`, and prints them if asked."""
-    if progress:
-        labels = {"temperatures": "temperature", "ess": "ESS", "acceptance": "acceptance"}
-        columns = [x for name, label in labels.items() for x in (f" {label}", row[name])]
-        tf.print("stage", info.num_stages + 1, *columns)
+def record(
+    info: Info, report: moves.Report, ess: tf.Tensor, kept: tf.Tensor, resampled: tf.Tensor
+) -> Info:
+    """Closes a stage."""
+    row = Stages(
+        temperatures=info.temperature,
+        ess=ess,
+        conditional_ess=kept,
+        acceptance=report.acceptance,
+        resampled=resampled,
+        num_moves=report.num_moves,
+        autocorrelation=report.correlation,
+        divergences=report.divergences,
+    )
     here = tf.range(info.ess.shape[0]) == info.num_stages
-    vectors = {name: tf.where(here, row[name], getattr(info, name)) for name in PER_STAGE}
-    return info._replace(num_stages=info.num_stages + 1, temperature=row["temperatures"], **vectors)
+    return info._replace(
+        stages=Stages(*(tf.where(here, *pair) for pair in zip(row, info.stages, strict=True))),
+        failures=info.failures._replace(
+            diverged=report.diverged & ~info.all_nan, step_size=report.step_size
+        ),
+        num_stages=info.num_stages + 1,
+    )

@@ -8,7 +8,7 @@ import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds
 from tfp_dprl.smc import weights
-from tfp_dprl.smc.diagnostics import Info
+from tfp_dprl.smc.diagnostics import Doubts, Failures, Info
 from tfp_dprl.smc.state import State
 
 _MAX_R_HAT = 1.05
@@ -43,18 +43,22 @@ def pooled(
     expected = tf.sqrt(tf.reduce_mean(infos.log_evidence_error**2))
     too_spread = spread > tf.maximum(_MAX_SPREAD_IN_ERRORS * expected, 1)
 
-    failures = ("all_nan", "diverged", "unmixed", "stuck", "collapsed")
-    return state, infos._replace(
-        **{name: tf.reduce_any(getattr(infos, name)) for name in failures},
+    doubts = Doubts(*map(tf.reduce_any, infos.doubts))
+    return state, Info(
+        infos.stages,
+        Failures(
+            tf.reduce_any(infos.all_nan),
+            tf.reduce_any(infos.diverged),
+            tf.reduce_max(infos.step_size),
+            tf.reduce_sum(infos.num_nan),
+        ),
+        doubts._replace(runs_disagree=(largest > _MAX_R_HAT) | too_spread),
         num_stages=tf.reduce_max(infos.num_stages),
         temperature=tf.reduce_min(infos.temperature),
-        step_size=tf.reduce_max(infos.step_size),
-        num_nan=tf.reduce_sum(infos.num_nan),
         met_ess_target=tf.reduce_all(infos.met_ess_target),
         # A few runs often agree by chance, more closely than the weights' variance allows.
         log_evidence_error=tf.maximum(spread, expected) / math.sqrt(num_runs),
         r_hat=largest,
-        runs_disagree=(largest > _MAX_R_HAT) | too_spread,
     )
 
 

@@ -67,7 +67,8 @@ def sample(
             f"num_particles={num_particles} of {size} numbers each, over all runs, is over the "
             f"limit of {MAX_VALUES} numbers. Use at most {MAX_VALUES // size} particles."
         )
-    if options.get("make_kernel_fn") is None and paths.default_bijector(prior) is None:
+    kernel_fn = options.get("make_kernel_fn", getattr(options.get("moves"), "make_kernel_fn", None))
+    if kernel_fn is None and paths.default_bijector(prior) is None:
         raise ValueError(
             f"The prior {prior.name} has no default bijector; it may be discrete. "
             "Pass a make_kernel_fn whose proposals stay in its support."
@@ -84,7 +85,7 @@ def sample(
             lambda part: tf.ensure_shape(part, [num_particles, *part.shape[1:]]),
             prior.sample(num_particles, seed=prior_seed),
         )
-        return job.carry(State.from_particles(particles), seed)
+        return job.sampler.run(State.from_particles(particles), seed)
 
     def all_runs(seed: tf.Tensor) -> tuple[State, Info]:
         state, info = one_run(seed) if num_runs == 1 else runs.pooled(one_run, num_runs, seed)
