@@ -92,7 +92,6 @@ class Picture(NamedTuple):
 CURVES, MAPS = Picture(curve_points, curves), Picture(map_points, maps)
 FIGURES = {
     "dp-figure-2": CURVES,
-    "smc-figure-3": CURVES,
-    "smc-figure-4": CURVES,
+    "smc-figures-3-and-4": CURVES,
     "smc-figure-5": MAPS,
 }

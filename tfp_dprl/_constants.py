@@ -70,7 +70,12 @@ CONSERVATISM = 0.003  # The weight that draws every action's value below that of
 LOG_MARGIN = 2.0  # by so many deviations of the values.
 LOG_TARGET_RATE = 0.1  # No new data will correct values that feed on themselves at a log's edge.
 
-# SMC-DQN.
+# SMC-DQN, with the guide.
+NOISE_PRIOR_ROWS = 2.0  # An action's noise is drawn towards that of all, as if by so many rows.
+LEAPFROG_STEPS = 1.0  # Times the fourth root of the dimension, which keeps HMC's acceptance high.
+PROPAGATION_ROWS = 4096  # The most from which the way ahead is modelled; a sample stands for more.
+PROPAGATION_GROWTH = 1.1  # It is modelled again once the data have grown by this factor.
+
+# SMC-DQN, without it.
 LEAST_NOISE = 0.2  # In the network's units: with less, its own error would need many stages.
 NOISE_RATE = 0.2  # Each estimate of the noise is from a few hundred rows.
-FIRST_SPREAD = 0.1  # Of guided particles, in prior deviations.

@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
             help="the most environment steps to play; alone, it lifts the default of --episodes",
         )
         add("--until-solved", action="store_true", help="stop once Deep Sea is solved")
-        add("--preset", choices=["paper"], help="start from the published settings")
+        add("--preset", choices=["paper", "revised"], help="start from published settings")
         add(
             "--set",
             action="append",
@@ -417,10 +417,16 @@ def _list(arguments: argparse.Namespace) -> int:
     from tfp_dprl.experiments import agent_table
 
     if arguments.agent is not None:
-        default, paper = (agent_table.resolve(arguments.agent, p, {}) for p in (None, "paper"))
-        rows = [("setting", "default", "--preset paper")]
+        default = agent_table.resolve(arguments.agent, None, {})
+        known = agent_table.AGENTS[arguments.agent].presets
+        presets = [agent_table.resolve(arguments.agent, name, {}) for name in known]
+        rows = [("setting", "default", *(f"--preset {name}" for name in known))]
         rows += [
-            (key, _as_typed(value), "" if paper[key] == value else _as_typed(paper[key]))
+            (
+                key,
+                _as_typed(value),
+                *("" if p[key] == value else _as_typed(p[key]) for p in presets),
+            )
             for key, value in default.items()
         ]
         print(f"{arguments.agent}: {agent_table.AGENTS[arguments.agent].description}")

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.stats
 import tensorflow as tf
 import tensorflow_probability as tfp
 
@@ -30,17 +31,62 @@ def test_a_base_measure_covers_whole_transitions():
     )
 
 
-def test_the_literal_loss_reaches_value_iteration_on_the_drawn_measure(monkeypatch):
-    drawn, draw, spec = {}, LiteralDraws._draw, specs()[0].observation
+def watch_draws(monkeypatch, spec):
+    """Returns a dict that holds the latest draw's columns and weights, as `measure`."""
+    drawn, draw = {}, LiteralDraws._draw
 
-    def watched(self, counts, seen):
-        of_rows, atoms, of_atoms = draw(self, counts, seen)
-        parts = agent.store.read(tf.range(tf.size(counts))), tr.written_out(atoms, spec)
-        both = [tf.concat(x, 0) for x in (*zip(*parts, strict=True), (of_rows, of_atoms))]
+    def watched(self, rows, counts):
+        measure = draw(self, rows, counts)
+        parts = [(*tr.written_out(x, spec), w) for x, w in (measure[:2], measure[2:])]
+        both = [tf.concat(x, 0) for x in zip(*parts, strict=True)]
         tf.numpy_function(lambda *x: drawn.update(measure=x) or 0, both, tf.int64)
-        return of_rows, atoms, of_atoms
+        return measure
 
     monkeypatch.setattr(LiteralDraws, "_draw", watched)
+    return drawn
+
+
+def exact_minimiser(measure, gamma):
+    """Of Eq. 16 on a table of two actions, by value iteration. NaN where there is no weight."""
+    before, action, reward, discount, after, weights = measure
+    pair, values = 2 * before.argmax(1) + action, np.zeros([before.shape[1], 2])
+    totals = np.bincount(pair, weights, values.size)
+    for _ in range(100):
+        targets = reward + gamma * discount * values.max(1)[after.argmax(1)]
+        sums = np.bincount(pair, np.float64(weights) * targets, values.size)
+        values = (sums / np.where(totals > 0, totals, np.nan)).reshape(-1, 2)
+    return values
+
+
+def test_the_preset_reaches_the_exact_minimiser_even_where_only_a_faint_atom_is(monkeypatch):
+    """A chain of eight states, in which action 1 was never tried."""
+    states, spec = np.eye(16, dtype=np.float32), specs((16,))
+    drawn = watch_draws(monkeypatch, spec[0].observation)
+    agent = DpDqnAgent(*spec, seed=0, settings=DpDqnSettings.paper(), min_steps=400)
+    agent.train(in_a_row([episode(states[[*range(8), 0]], [0] * 8, [0] * 7 + [1])] * 100))
+    measure = [x[..., :8] if x.ndim == 2 else x for x in drawn["measure"]]
+    assert np.sum(measure[-1] * measure[1]) < 0.01
+    exact = exact_minimiser(measure, 0.99)
+    assert np.ptp(exact[:, 1]) > 1
+    np.testing.assert_allclose(agent.q_values(states[:8])[0], exact, atol=0.15)
+
+
+def test_only_surprises_count_against_the_revised_prior(monkeypatch):
+    drawn = watch_draws(monkeypatch, specs()[0].observation)
+    changes = {"learning_rate": 1e-9, "surprise_scale": 2.0, "random_weights": False}
+    agent = DpDqnAgent(*specs(), seed=0, settings=DpDqnSettings.revised(), **changes)
+    value = agent.q_values(STATES)[0, 0, 0].numpy()
+    played = [episode(STATES[[0, 1]], [0], [value + error]) for error in (0, 1, -1, 7)]
+    extra = agent.train(in_a_row(played)).extra
+    # The evidence is 0 + 1/2 + 1/2 + 1, and the mean of Beta(3 + 1, 2) is 2/3.
+    assert float(extra["prior_mass"]) == pytest.approx(2 / 3, abs=1e-3)
+    _, _, reward, discount, _, weights = drawn["measure"]
+    assert weights.sum() == pytest.approx(1) and discount[4:].all()
+    assert scipy.stats.kstest(reward[4:], "uniform").pvalue > 0.01
+
+
+def test_the_literal_loss_reaches_value_iteration_on_the_drawn_measure(monkeypatch):
+    drawn = watch_draws(monkeypatch, specs()[0].observation)
     settings = {"loss": "literal", "concentration": 10, "num_members": 1, "learning_rate": 0.003}
     settings |= {"action_gap": 0, "weight_decay": 0, "prior_reward": 1}
     agent = DpDqnAgent(
@@ -50,11 +96,7 @@ def test_the_literal_loss_reaches_value_iteration_on_the_drawn_measure(monkeypat
     walk = episode(STATES[rng.integers(3, size=31)], rng.integers(2, size=30), rng.normal(size=30))
     agent.train(walk)
 
-    before, action, reward, discount, after, weights = drawn["measure"]
-    pair, values = 2 * before.argmax(1) + action, np.zeros([3, 2])
-    for _ in range(100):
-        targets = reward + 0.7 * discount * values.max(1)[after.argmax(1)]
-        values = (np.bincount(pair, weights * targets) / np.bincount(pair, weights)).reshape(3, 2)
+    values = exact_minimiser(drawn["measure"], 0.7)
     assert np.ptp(values) > 0.5
     np.testing.assert_allclose(agent.q_values(STATES)[0], values, atol=0.05)
 

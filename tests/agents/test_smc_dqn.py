@@ -48,10 +48,12 @@ def test_spread_falls_where_the_agent_has_been_and_nowhere_else():
 
 @slow
 def test_the_parameters_of_the_users_network_are_the_values():
-    """Of known states: one-hot ones, and with every default."""
+    """Without the guide, a particle is that network's parameters."""
     step, action = specs((16,), actions=1)
     network = q_network.QNetwork(step.observation, action, fc_layer_params=[20])
-    agent, states = SmcDqnAgent(step, action, network, seed=0), np.eye(16, dtype=np.float32)
+    settings = {"noise_std": 0.03, "refit_period": 4, "target_period": 4, "likelihood": "own"}
+    agent = SmcDqnAgent(step, action, network, seed=0, settings=SmcDqnSettings.paper(), **settings)
+    states = np.eye(16, dtype=np.float32)
     for _ in range(30):
         agent.train(episode(states[:5], [0] * 4, [0, 0, 0, 1]))
     particles = agent.posterior.particles
@@ -68,6 +70,7 @@ def test_the_preset_follows_algorithm_3():
     """A step for each batch, whatever the episodes do, and one more for new targets."""
     kernel, rng = Counting(), np.random.default_rng(0)
     changes = {"refit_period": 4, "target_period": 8, "resample_threshold": 0, "noise_std": 3.0}
+    changes |= {"prior_input_std": 1.0, "max_stages": 10}
     agent = SmcDqnAgent(
         *specs(),
         seed=0,
@@ -108,7 +111,8 @@ def test_the_ablations_get_as_many_kernel_steps_and_target_changes():
 
 
 def test_a_diverging_chain_names_the_step_size():
-    agent = SmcDqnAgent(*specs((2,), actions=1), seed=0, step_size=50.0, hidden_sizes=[])
+    settings = {"settings": SmcDqnSettings.paper(), "refit_period": 2, "hidden_sizes": []}
+    agent = SmcDqnAgent(*specs((2,), actions=1), seed=0, step_size=50.0, **settings)
     walk = episode(np.float32([[0, 0.5], [0.3, 1], [0, 0]]), [0, 0], [0, 1])
     with pytest.raises(tf.errors.InvalidArgumentError, match="diverged with step_size 50"):
         for _ in range(5):
@@ -123,6 +127,6 @@ def test_stock_hmc_as_the_kernel_learns_a_small_deep_sea():
         environment.time_step_spec(),
         environment.action_spec(),
         seed=0,
-        make_kernel_fn=lambda target, _: tfp.mcmc.HamiltonianMonteCarlo(target, 0.003, 3),
+        make_kernel_fn=lambda target, _: tfp.mcmc.HamiltonianMonteCarlo(target, 0.3, 3),
     )
     assert solved_episode(episode_loop(agent, environment), 200)

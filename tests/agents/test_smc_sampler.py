@@ -10,7 +10,7 @@ import tensorflow_probability as tfp
 
 from tests.support import episode, in_a_row, specs
 from tfp_dprl.agents import SmcDqnAgent, SmcDqnSettings
-from tfp_dprl.agents._particles import _evidence
+from tfp_dprl.agents.smc_literal import _evidence
 from tfp_dprl.rl import Transition
 
 slow = pytest.mark.slow
@@ -24,6 +24,10 @@ LINEAR = dataclasses.replace(
     refit_period=ROWS // 2,
     target_period=ROWS,
     precondition=True,
+    architecture="plain",
+    prior_input_std=None,
+    prior_network_std=1.0,
+    max_stages=10,
     step_size=0.5,
     own_minibatches=False,
 )
@@ -50,9 +54,6 @@ CASES = {
     "langevin": ({}, ()),
     "weights alone": (STILL, ()),
     "minibatches": (MINIBATCHES, ()),
-    "guided": ({"guided": True}, slow),
-    "guided, weights alone": (STILL | {"guided": True, "learning_rate": 0.005}, slow),
-    "guided, minibatches": (MINIBATCHES | {"guided": True}, slow),
     "plain mass": ({"precondition": False, "step_size": 0.3}, slow),
     "hmc": ({"make_kernel_fn": hmc, "num_final_moves": 5}, slow),
     "mcmc only": ({"tempering": "none"}, slow),
@@ -76,7 +77,7 @@ def test_the_posterior_after_new_data_and_after_new_targets(changes):
         steps = [(np.stack([x[i], later[i]]), [0], [rewards[i]]) for i in range(end - half, end)]
         agent.train(in_a_row([episode(*step, last_discount=1.0) for step in steps]))
         has_changed = not np.array_equal(agent.posterior.targets.head, first_targets)
-        assert has_changed == (end == ROWS or "guided" in changes)
+        assert has_changed == (end == ROWS)
 
         mean, variance = closed_form(agent, x[:end], rewards[:end], later[:end])
         values = agent.posterior.particles(agent.policy.members.encoder(PROBES)).numpy()[..., 0]

@@ -36,6 +36,7 @@ def test_set_goes_over_the_ablation_which_goes_over_the_preset():
         ({"settings": {"q_network": 1}}, "no setting"),
         ({"agent": "bb-dqn", "settings": {"concentration": 1}}, "means concentration=0"),
         ({"preset": "best"}, "Unknown preset"),
+        ({"agent": "smc-dqn", "preset": "revised"}, "smc-dqn has no preset 'revised'"),
         ({"episodes": 0}, "episodes"),
         ({"steps": 0}, "steps must be a whole number"),
         ({"steps": 1e3}, "steps must be a whole number"),

@@ -20,7 +20,9 @@ STATES = np.eye(3, dtype=np.float32)
 def constant(encoder, biases):
     """Linear members whose values are `biases`, whatever they observe."""
     head = tf.Variable(np.pad(np.float32(biases), [(0, 0), (9, 0)]))
-    return QNetwork(QFunction(encoder, [], plain=True), head, [], tf.Variable([0.0, 1.0, 0.0]))
+    return QNetwork(
+        QFunction(encoder, [], architecture="plain"), head, [], tf.Variable([0.0, 1.0, 0.0])
+    )
 
 
 def made(kind, biases, splitter=None, period=1000, counts=None, ahead=(0, 0, 0), **kwargs):

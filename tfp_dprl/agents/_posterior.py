@@ -39,7 +39,7 @@ class Parts(NamedTuple):
         return Descent(*(getattr(self.settings, name) for name in Descent._fields))
 
     def exploration(
-        self, prior_reward: float, seed: tf.Tensor, base: BaseMeasure | None = None
+        self, prior_reward: float, seed: tf.Tensor, base: BaseMeasure | None = None, probes: int = 0
     ) -> Exploration:
         return Exploration(
             self.encoder,
@@ -47,7 +47,7 @@ class Parts(NamedTuple):
             self.descent,
             concentration=float(self.settings.concentration),
             prior_reward=prior_reward,
-            num_probes=self.settings.num_members,
+            num_probes=probes,
             base=base,
             seed=seed,
         )
@@ -59,6 +59,7 @@ class Parts(NamedTuple):
         members: int = 1,
         exploration: Exploration | None = None,
         prior: Callable[[Encoded], tf.Tensor] | None = None,
+        follows_rewards: bool = True,
     ) -> Learner:
         own_seed, network_seed = _seeds.split(seed)
         initial = self.function.network.initial_parameters(members, seed=network_seed)
@@ -71,6 +72,7 @@ class Parts(NamedTuple):
             gamma=self.gamma,
             return_scale=self.return_scale,
             prior=prior,
+            follows_rewards=follows_rewards,
             seed=own_seed,
         )
 

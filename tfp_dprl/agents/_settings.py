@@ -6,6 +6,7 @@ from typing import Any
 
 from tfp_dprl._checks import check_choice, check_count, check_number
 from tfp_dprl._progress import users_level
+from tfp_dprl.values.architectures import ARCHITECTURES
 
 # What to do about the arguments that only TF-Agents' DqnAgent has.
 _DQN_ONLY = {
@@ -40,8 +41,10 @@ class Settings:
 
     Attributes:
       num_members: The size of the ensemble.
-      normalize: Scale inputs, rewards and the network's outputs by what has been seen, and make
-        the built-in network a dueling one with layer normalisation.
+      normalize: Scale inputs, rewards and the network's outputs by what has been seen.
+      architecture: Of the built-in network: "dueling", with layer normalisation; "plain";
+        "layer_norm"; or "skip", a plain one plus a linear map from inputs to values. By default
+        "dueling", or without `normalize` "plain".
       convolutional: Give images a small convolutional torso, unless `torso` or `q_network` is
         given. Otherwise they are flattened.
       lookahead: The most rewards in a target, unless `n_step_update` or `replay_size` is given.
@@ -69,6 +72,7 @@ class Settings:
 
     num_members: int = 10
     normalize: bool = True
+    architecture: str | None = None
     convolutional: bool = True
     lookahead: int = 8
     action_gap: float | None = None
@@ -89,6 +93,7 @@ class Settings:
         check_count("num_members", self.num_members, high=100_000)
         for name in ("normalize", "convolutional"):
             check_choice(name, getattr(self, name), (True, False))
+        check_choice("architecture", self.architecture, (None, *ARCHITECTURES))
         check_count("lookahead", self.lookahead, high=100)
         if self.action_gap is not None:
             check_number("action_gap", self.action_gap, low=0, high=0.99)
@@ -132,7 +137,10 @@ def completed(settings: Any, has_torso: bool, environments: int, lookahead: int 
     """Fills in what the agent's other arguments decide."""
     steps = settings.steps_per_transition or _STEPS_PER_TRANSITION[has_torso] / environments**0.5
     return dataclasses.replace(
-        settings, steps_per_transition=steps, lookahead=lookahead or settings.lookahead
+        settings,
+        steps_per_transition=steps,
+        lookahead=lookahead or settings.lookahead,
+        architecture=settings.architecture or ("dueling" if settings.normalize else "plain"),
     )
 
 

@@ -14,7 +14,7 @@ from tfp_dprl._checks import check_count
 from tfp_dprl._format import Numbered
 from tfp_dprl._graph import by_blocks, plain_variables, when
 from tfp_dprl.agents import _logs, _settings, _specs
-from tfp_dprl.agents._posterior import Parts, Posterior
+from tfp_dprl.agents._posterior import Parts, Posterior, default_width
 from tfp_dprl.agents._settings import Settings
 from tfp_dprl.learning.learner import Sample
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
@@ -130,7 +130,7 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         width = self._default_width(encoder.input_scale.size if torso is None else torso.size)
         if hidden_sizes is None:
             hidden_sizes = [width] * (2 if torso is None else 1)
-        function = QFunction(encoder, hidden_sizes, q_network, torso, plain=not settings.normalize)
+        function = QFunction(encoder, hidden_sizes, q_network, torso, self._settings.architecture)
         _specs.check_ensemble(settings.num_members, function.network.num_parameters)
 
         # Checkpoints are keyed on the names of these two, and of their own attributes.
@@ -243,9 +243,9 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         batch = members.encoder(observation)
         return members.encoder.actions.highest(members.mean(batch), batch.allowed)
 
-    @abc.abstractmethod
     def _default_width(self, num_inputs: int) -> int:
         """Of the built-in network's hidden layers: two, or one after a torso."""
+        return default_width(num_inputs)
 
     @abc.abstractmethod
     def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Posterior:

@@ -133,7 +133,7 @@ class _WithPriors(Members):
 
 def _random_networks(encoder: Encoder, settings: BootDqnSettings, seed: tf.Tensor) -> QNetwork:
     """They see the scaled inputs and no torso, so training does not change them."""
-    function = QFunction(encoder, [_WIDTH, _WIDTH], plain=True)
+    function = QFunction(encoder, [_WIDTH, _WIDTH], architecture="plain")
     head = function.network.initial_parameters(settings.num_members, seed=seed)
     if settings.normalize:  # A centred input may be 0, and no unit without a bias sees that.
         spreads = function.network.scales(weight=0, bias=0.3 / function.num_inputs**0.5)

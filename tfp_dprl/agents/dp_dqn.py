@@ -8,9 +8,10 @@ import tensorflow_probability as tfp
 from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
 from tfp_dprl._graph import when
-from tfp_dprl.agents._posterior import Parts, Posterior, default_width
+from tfp_dprl.agents._posterior import Parts, Posterior
 from tfp_dprl.agents.base import EnsembleAgent
 from tfp_dprl.agents.dp_literal import ATOMS, LiteralDraws
+from tfp_dprl.agents.dp_revised import RevisedDraws
 from tfp_dprl.agents.dp_settings import DpDqnSettings
 from tfp_dprl.distributions import BayesianBootstrap
 from tfp_dprl.learning import deviations
@@ -34,7 +35,7 @@ class DpDqnAgent(EnsembleAgent):
       base_measure: Where prior mass goes: `rl.SeenStates`, `rl.OneHotStates`, `rl.BoxStates`,
         `rl.SpecStates`, a TFP distribution over observations, or a joint one over a dict with
         the fields of `rl.Transition`, in the rewards' own units. By default everywhere, or
-        under the literal loss `rl.SeenStates()`.
+        under the other losses `rl.SeenStates()`.
       prior_actions: A TFP distribution over the actions of prior atoms, as the environment takes
         them; a draw beyond the bounds is dropped. By default they are uniform. With it,
         `base_measure` is by default `rl.SeenStates()`.
@@ -52,13 +53,9 @@ class DpDqnAgent(EnsembleAgent):
         self._prior = lambda: (base_measure, prior_actions)  # They are not the agent's state.
         super().__init__(*args, **kwargs)
 
-    def _default_width(self, num_inputs: int) -> int:
-        return default_width(num_inputs)
-
     def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Posterior:
         settings, (states, actions) = parts.settings, self._prior()
-        is_literal = settings.loss == "literal"
-        if states is None and not is_literal and actions is None:
+        if states is None and settings.loss == "balanced" and actions is None:
             return DpDraws(parts, None, seed)
         base = BaseMeasure(
             SeenStates() if states is None else states,
@@ -68,7 +65,8 @@ class DpDqnAgent(EnsembleAgent):
             reward_mean=settings.prior_reward,
             reward_std=settings.prior_reward_std,
         )
-        return (LiteralDraws if is_literal else DpDraws)(parts, base, seed)
+        kinds: Any = {"balanced": DpDraws, "literal": LiteralDraws, "revised": RevisedDraws}
+        return kinds[settings.loss](parts, base, seed)
 
 
 class DpDraws(Posterior):
@@ -80,14 +78,16 @@ class DpDraws(Posterior):
       pulls: What the present weights on the data add to the normal equations of the counts' model.
     """
 
-    members: deviations.MeanAndDeviations
+    members: deviations.DirichletDeviations
 
     def __init__(self, parts: Parts, base: BaseMeasure | None, seed: tf.Tensor) -> None:
         settings, (learner_seed, exploration_seed) = parts.settings, _seeds.split(seed)
-        self.exploration = parts.exploration(settings.prior_reward, exploration_seed, base)
+        self.exploration = parts.exploration(
+            settings.prior_reward, exploration_seed, base, probes=settings.num_members
+        )
         super().__init__(parts.learner(learner_seed, exploration=self.exploration), settings)
         self._base, values, counts = lambda: base, self.learner.values, self.exploration.counts
-        self.members = deviations.MeanAndDeviations(
+        self.members = deviations.DirichletDeviations(
             parts.encoder, settings.num_members, values.target, values.average, counts
         )
         self.pulls = tf.Variable(tf.transpose(self.members.shifts, [1, 0, 2]), trainable=False)
@@ -138,7 +138,7 @@ class DpDraws(Posterior):
         """Works out the members' deviations under the present counts."""
         typical = self.exploration.typical
         self.members.shifts.assign(deviations.solved(root, self.pulls))
-        self.members.gain.assign(1 - constants.DAMPING * typical)
+        self.members.gain.assign(deviations.damping(typical))
         odds = self._settings.concentration * typical
         self.diagnostics["prior_mass"].assign(odds / (1 + odds))
 

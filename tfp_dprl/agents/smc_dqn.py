@@ -9,29 +9,35 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl._progress import users_level
-from tfp_dprl.agents._particles import Particles
-from tfp_dprl.agents._posterior import Parts
+from tfp_dprl.agents._posterior import Parts, Posterior
+from tfp_dprl.agents._tempering import Choices
 from tfp_dprl.agents.base import EnsembleAgent
+from tfp_dprl.agents.smc_guided import GuidedParticles
+from tfp_dprl.agents.smc_literal import NetworkParticles
 from tfp_dprl.agents.smc_settings import SmcDqnSettings
 
 tfd = tfp.distributions
+
+_PARTICLE_WIDTH = 8  # Every particle pays for it, in each of a hundred moves.
 
 
 class SmcDqnAgent(EnsembleAgent):
     """Algorithm 3 of van der Vaart, Yorke-Smith and Spaan (2024).
 
-    The members are weighted particles of a posterior over the Q-network, given the data and the
+    The members are weighted particles of a posterior over the values, given the data and the
     targets. When either changes, tempered SMC carries them to the new posterior. Each episode
-    follows one particle.
+    follows one particle. By default a particle is a linear correction to a fitted network, the
+    guide. With `guided=False` it is a whole network, as in the paper.
 
     `SmcDqnSettings` has the settings, each of which may also be given as a keyword, and
     `EnsembleAgent` the other arguments. `optimizer` is that of the guide.
 
     Args:
-      prior: A scalar TFP distribution on the real line, for each parameter in units of its
-        layer's deviation. By default, the standard normal.
-      make_kernel_fn: As for `smc.temper`, on `[particles, parameters]` in those units. By
-        default, `mcmc.SymplecticEulerLangevin`.
+      prior: A scalar TFP distribution on the real line, for each of a particle's parameters in
+        units of its prior deviation. By default, the standard normal.
+      make_kernel_fn: As for `smc.temper`, on `[particles, parameters]`. With the guide these are
+        whitened, so that the posterior is near a standard normal, and the default is HMC. Without
+        it they are in those units, and the default is `mcmc.SymplecticEulerLangevin`.
       resample_fn: As for `smc.temper`.
     """
 
@@ -51,9 +57,8 @@ class SmcDqnAgent(EnsembleAgent):
             raise ValueError(
                 f"prior must be a scalar TFP distribution, like tfd.Laplace(0., 1.); got {prior}."
             )
-        prior = tfd.Normal(0.0, 1.0) if prior is None else prior
         # Behind a function: they are not the agent's state.
-        self._sampler = lambda: (prior, make_kernel_fn, resample_fn)
+        self._choices = lambda: Choices(prior, make_kernel_fn, resample_fn)
         super().__init__(*args, **kwargs)
 
     @property
@@ -62,9 +67,9 @@ class SmcDqnAgent(EnsembleAgent):
         return tf.nn.softmax(self.posterior.members.log_weights)
 
     def _default_width(self, num_inputs: int) -> int:
-        return 64  # Every particle pays for it.
+        return super()._default_width(num_inputs) if self._settings.guided else _PARTICLE_WIDTH
 
-    def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Particles:
+    def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Posterior:
         settings, torso = parts.settings, parts.function.torso
         if torso is not None and torso.tensors and not settings.guided:
             raise ValueError(
@@ -76,7 +81,7 @@ class SmcDqnAgent(EnsembleAgent):
             warnings.warn(message, stacklevel=users_level())
         threshold = settings.resample_threshold
         if threshold is None:
-            threshold = 0.0 if settings.likelihood == "own" else 0.5
+            threshold = 0.0 if settings.likelihood == "own" and not settings.guided else 0.5
         if self._replay_size is not None:
             settings = dataclasses.replace(settings, tempering="none")
         if settings.tempering == "none":
@@ -84,4 +89,5 @@ class SmcDqnAgent(EnsembleAgent):
         if settings.likelihood == "auto":
             settings = dataclasses.replace(settings, likelihood="shared" if threshold else "own")
         settings = dataclasses.replace(settings, resample_threshold=threshold)
-        return Particles(parts._replace(settings=settings), seed, *self._sampler())
+        kind = GuidedParticles if settings.guided else NetworkParticles
+        return kind(parts._replace(settings=settings), self._choices(), seed)

@@ -12,22 +12,16 @@ class SmcDqnSettings(ExplorationSettings):
 
     Attributes:
       num_members: The number of particles.
+      guided: A particle is a linear correction to a network that gradient descent fits. Otherwise
+        it is a whole network, and Algorithm 3 makes a step for each `refit_period` transitions, and
+        another, with new targets, for each `target_period`.
       prior_mean: What an unknown state and action is worth above its estimate, as DP-DQN's
         `prior_reward`. With `concentration=0` and no guide, the mean of the prior over values.
-      prior_network_std: Multiplies the prior deviations of the network's last layer.
-      noise_std: The likelihood's sigma. By default it follows the TD errors, and the likelihood
-        has exponential tails.
-      likelihood: The particles have one "shared" target network, a "mixture" over all of them
-        (Eq. 7), or each its "own", which gives each another posterior. "auto" is "shared" where
-        particles are resampled, and otherwise "own".
-      max_evidence: All data together count for at most this many transitions; None is no limit.
-      guided: Centre the particles on a network that gradient descent fits, and let the weights
-        correct for that shift. Otherwise follow Algorithm 3: a step for each `refit_period`
-        transitions, and another, with new targets, for each `target_period`.
-      max_target_updates: The most changes of the targets in one update, without the guide.
-      tempering: "both" tempers in new data (Eq. 11) and new targets (Eq. 12). "data" swaps the
-        targets without reweighting, the paper's naive target update. "none" never reweights, its
-        MCMC-only ablation.
+      noise_std: The likelihood's sigma. By default it follows the TD errors: with the guide for
+        each action, and without it under exponential tails.
+      tempering: "both" carries the particles to new data (Eq. 11) and to new targets (Eq. 12).
+        "data" swaps the targets and leaves the particles, the paper's naive target update. "none"
+        never reweights, its MCMC-only ablation.
       target_ess: The conditional ESS, as a fraction, that a stage aims to keep.
       max_stages: The most stages in a step. The last goes all the way, even if that is further
         than the ESS allows; the diagnostic `stage_cap_hits` counts such steps.
@@ -36,14 +30,23 @@ class SmcDqnSettings(ExplorationSettings):
       act_by_weight: Draw the acting particle by its weight, and otherwise uniformly.
       num_moves: Kernel steps in a stage. Those of stages that were not needed go to the last.
       num_final_moves: Kernel steps in the last stage, besides those.
-      step_size: Of the default kernel, whose mass makes about 1 the largest that is stable.
-      precondition: Let that mass follow the curvature. Otherwise it is the data's precision.
-      temperature: Of the default kernel; below 1 gives a cold posterior.
+      temperature: Below 1 gives a cold posterior.
       exact_rows: A step looks at all of a store with up to this many rows, and else at a sample.
+      prior_input_std: Without the guide, like all that follow: the prior deviation of a weight on
+        an input. By default sqrt(2 / inputs), which is tiny on one-hot ones.
+      prior_network_std: Multiplies the prior deviations of the network's last layer.
+      likelihood: The particles have one "shared" target network, a "mixture" over all of them
+        (Eq. 7), or each its "own", which gives each another posterior. "auto" is "shared" where
+        particles are resampled, and otherwise "own".
+      max_evidence: All data together count for at most this many transitions; None is no limit.
+      max_target_updates: The most changes of the targets in one update.
+      step_size: Of the Langevin kernel, whose mass makes about 1 the largest that is stable.
+      precondition: Let that mass follow the curvature. Otherwise it is the data's precision.
       own_minibatches: Give each particle its own minibatch in a kernel step.
     """
 
     prior_mean: float = 12.0
+    prior_input_std: float | None = None
     prior_network_std: float = 0.5
     noise_std: float | None = None
     likelihood: str = "auto"
@@ -60,7 +63,7 @@ class SmcDqnSettings(ExplorationSettings):
     step_size: float = 0.7
     precondition: bool = True
     temperature: float = 1.0
-    exact_rows: int = 256
+    exact_rows: int = 512
     own_minibatches: bool = False
 
     def __post_init__(self) -> None:
@@ -76,8 +79,9 @@ class SmcDqnSettings(ExplorationSettings):
             check_choice(name, getattr(self, name), (True, False))
         check_number("prior_mean", self.prior_mean, positive=self.concentration > 0)
         check_number("target_ess", self.target_ess, low=0.001, high=0.999)
-        if self.noise_std is not None:
-            check_number("noise_std", self.noise_std, positive=True)
+        for name in ("noise_std", "prior_input_std"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), positive=True)
         if self.max_evidence is not None:
             check_count("max_evidence", self.max_evidence)
         if self.resample_threshold is not None:
@@ -87,25 +91,28 @@ class SmcDqnSettings(ExplorationSettings):
 
     @classmethod
     def paper(cls) -> "SmcDqnSettings":
-        """Algorithms 2 and 3, on a plain network with a zero-mean prior.
+        """Algorithms 2 and 3, on a small network with a wide, zero-mean prior.
 
-        The paper gives sigma, the particles and the 100 final moves. Other numbers are guesses.
+        The paper gives sigma, the particles and the 100 final moves. The network, its prior, the
+        schedule and the kernel's settings are ours.
         """
         return cls(
             **PLAIN_LEARNER,
-            refit_period=32,
-            target_period=32,
-            prior_mean=0.0,
-            concentration=0.0,
-            prior_network_std=1.0,
+            guided=False,
             noise_std=0.1,
             likelihood="mixture",
-            max_evidence=None,
-            guided=False,
-            act_by_weight=False,
-            max_stages=10,
-            num_moves=5,
             num_final_moves=100,
-            exact_rows=16_384,
-            own_minibatches=True,
+            act_by_weight=False,
+            prior_mean=0.0,
+            concentration=0.0,
+            max_evidence=None,
+            architecture="skip",
+            prior_input_std=10.0,
+            prior_network_std=0.1,
+            refit_period=512,
+            target_period=512,
+            max_stages=4,
+            num_moves=5,
+            batch_size=2048,
+            exact_rows=65_536,
         )

@@ -12,7 +12,7 @@ from tfp_dprl import agents
 from tfp_dprl.environments.names import suggestion
 from tfp_dprl.experiments import dqn
 
-PRESETS = ("paper",)
+PRESETS = ("paper", "revised")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Entry:
     @property
     def settings_type(self) -> Any:
         return getattr(self.module, f"{self.class_name}Settings")
+
+    @property
+    def presets(self) -> list[str]:
+        return [name for name in PRESETS if hasattr(self.settings_type, name)]
 
 
 AGENTS = {
@@ -75,6 +79,8 @@ def resolve(agent: str, preset: str | None, chosen: Mapping[str, Any]) -> dict[s
     if preset not in (None, *PRESETS):
         raise ValueError(f"Unknown preset {preset!r}. The presets are {', '.join(PRESETS)}.")
     entry = AGENTS[agent]
+    if preset is not None and preset not in entry.presets:
+        raise ValueError(f"{agent} has no preset {preset!r}. It has {', '.join(entry.presets)}.")
     base = entry.settings_type() if preset is None else getattr(entry.settings_type, preset)()
     keywords = _plain_keywords(entry.agent_type)
     values = dataclasses.asdict(base) | {key: p.default for key, p in keywords.items()}

@@ -41,7 +41,7 @@ class RunConfig:
       seed: For the agent and the environment, from 0 to 2**32 - 1.
       episodes: The most to play. Without it or `steps`, bsuite's budget, or 1,000 for `gym:`.
       until_solved: Stop once Deep Sea is solved, by our criterion and by bsuite's.
-      preset: "paper" starts from the published settings instead of the defaults.
+      preset: "paper" starts from the published settings, and for DP-DQN "revised" from later ones.
       settings: Values for fields of the agent's settings, or plain arguments of its constructor.
       reference_env: Run bsuite's own code even where there is an in-graph port.
       steps: The most environment steps to play. The run stops there, in mid-episode if need be.

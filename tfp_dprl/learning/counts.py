@@ -17,7 +17,6 @@ import tensorflow as tf
 
 from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
-from tfp_dprl._graph import repeat
 from tfp_dprl.networks.mlp import OneHot, linear
 from tfp_dprl.values.inputs import InputScale, Vectors
 
@@ -85,6 +84,20 @@ def project(features: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
     return tf.reshape(features @ tf.reshape(directions, [width, -1]), [-1, *rest])
 
 
+def products_by_choice(
+    left: tf.Tensor, right: tf.Tensor, places: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The choices among `[rows, parts]` places, and for each the sum of its rows' products."""
+    present, _ = tf.unique(tf.reshape(places, [-1]))
+
+    def of_choice(choice: tf.Tensor) -> tf.Tensor:
+        rows = tf.where(places == choice)[:, 0]
+        return tf.matmul(tf.gather(left, rows), tf.gather(right, rows), transpose_a=True)
+
+    each = tf.TensorSpec([left.shape[1], right.shape[1]], left.dtype)
+    return present, tf.map_fn(of_choice, present, fn_output_signature=each, parallel_iterations=1)
+
+
 class Tally(tf.Module):
     """The sums behind `counts`: a Gram matrix for each action, and each entry's squares."""
 
@@ -106,16 +119,9 @@ class Tally(tf.Module):
         """
         weights = tf.cast(weights, tf.float64)
         features = tf.cast(self.counts.features(vectors), tf.float64) * tf.sqrt(weights)[:, None]
-        states = tf.range(tf.size(places)) // places.shape[1]
-        choices = tf.reshape(places, [-1])
-        present, _ = tf.unique(choices)
-
-        def add_choice(i: tf.Tensor) -> None:
-            choice = tf.gather(present, i)
-            rows = tf.gather(features, tf.gather(states, tf.where(choices == choice)[:, 0]))
-            self.gram.scatter_nd_add([[choice]], tf.matmul(rows, rows, transpose_a=True)[None])
-
-        repeat(tf.size(present), add_choice)
+        present, products = products_by_choice(features, features, places)
+        self.gram.scatter_nd_add(present[:, None], products)
+        states, choices = tf.range(tf.size(places)) // places.shape[1], tf.reshape(places, [-1])
         if isinstance(entries := self.counts.in_ranges(vectors), OneHot):
             pairs = tf.stack([tf.gather(entries.position, states), choices], 1)
             self.squares.scatter_nd_add(pairs, tf.gather(weights, states))

@@ -4,6 +4,8 @@ Random weights on the data change a least-squares fit by, to first order, the in
 times the sum of (weight - 1) x residual x features. So one network serves every draw.
 """
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfp_dprl import _constants as constants
@@ -16,11 +18,8 @@ class MeanAndDeviations(Members):
     """Adds a deviation for each member to a network of one member.
 
     Attributes:
-      shifts: `[features, actions, members]`, the deviations that the data's weights give.
-      spreads: What the prior lends where counts are low: the pooled TD error, and where they are 0,
-        the spread of the values.
-      gain: Multiplies all deviations. It is below 1 while most new steps are unlike any before,
-        since the network then generalises better than the counts' linear model.
+      shifts: `[features, actions, members]`, the deviations as weights on the counts' features.
+      gain: Multiplies them in exploring; see `damping`.
     """
 
     def __init__(
@@ -34,7 +33,6 @@ class MeanAndDeviations(Members):
         super().__init__(encoder, count, network, greedy)
         self.counts = counts
         self.shifts = tf.Variable(tf.zeros([*counts.probes.shape[:2], count]), trainable=False)
-        self.spreads = tf.Variable([0.0, 0.0], trainable=False)
         self.gain = tf.Variable(1.0, trainable=False)
 
     def mean(self, batch: Encoded) -> tf.Tensor:
@@ -42,11 +40,30 @@ class MeanAndDeviations(Members):
 
     def draws(self, batch: Encoded) -> tf.Tensor:
         """Centred, so that their mean is what the greedy policy follows."""
-        deviations = self._deviations(batch) * (self.count / max(self.count - 1, 1)) ** 0.5
+        deviations = self._drawn(batch) * (self.count / max(self.count - 1, 1)) ** 0.5
         return self.greedy(batch) + (deviations - self.average(deviations))
 
     def exploring(self, batch: Encoded) -> tf.Tensor:
-        return self.network(batch) + self._deviations(batch)
+        return self.network(batch) + self.gain * self._deviations(batch)
+
+    def _drawn(self, batch: Encoded) -> tf.Tensor:
+        """The deviations in `draws`."""
+        return self.gain * self._deviations(batch)
+
+    def _deviations(self, batch: Encoded) -> tf.Tensor:
+        return tf.transpose(project(self.counts.features(batch.vectors), self.shifts), [2, 0, 1])
+
+
+class DirichletDeviations(MeanAndDeviations):
+    """The data's weights give the `shifts`, and the prior lends a spread where counts are low.
+
+    Attributes:
+      spreads: The pooled TD error, and for where counts are 0, the spread of the values.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.spreads = tf.Variable([0.0, 0.0], trainable=False)
 
     def _deviations(self, batch: Encoded) -> tf.Tensor:
         features, errors, leverage = self.counts(batch.vectors)
@@ -54,7 +71,15 @@ class MeanAndDeviations(Members):
         lent = pooled * tf.sqrt(tf.minimum(leverage, 1.0))
         lent += unseen * constants.RIDGE * tf.sqrt(leverage)
         deviations = project(features, self.shifts) + lent[..., None] * errors[..., : self.count]
-        return self.gain * tf.transpose(deviations, [2, 0, 1])
+        return tf.transpose(deviations, [2, 0, 1])
+
+
+def damping(typical: tf.Tensor) -> tf.Tensor:
+    """A gain on deviations, from the leverage of recent steps.
+
+    While most are unlike any before, the network generalises better than the counts' linear model.
+    """
+    return 1 - constants.DAMPING * typical
 
 
 def pulls(features: tf.Tensor, choices: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:

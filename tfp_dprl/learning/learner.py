@@ -48,6 +48,7 @@ class Learner(tf.Module):
       settings: The agent's.
       return_scale: The user's, if any.
       prior: Gives a fixed part of each member's values, to which `values` add.
+      follows_rewards: Whether the rewards' moments follow the batches that are fitted.
 
     Attributes:
       rescale_at: The amount of data at which the inputs are next rescaled.
@@ -64,12 +65,14 @@ class Learner(tf.Module):
         gamma: float,
         return_scale: float | None,
         prior: Callable[[Encoded], tf.Tensor] | None = None,
+        follows_rewards: bool = True,
         seed: tf.Tensor,
     ) -> None:
         super().__init__()
         self.encoder, self.values, self.exploration = encoder, values, exploration
         self.returns, self.seeds = ReturnScale(gamma), _seeds.Stream(seed)
         self._settings, self._given_scale, self._prior = settings, return_scale, lambda: prior
+        self._follows_rewards = follows_rewards
         self.rescale_at = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.sampled = tf.Variable(0.0, trainable=False)
         # XLA's batched matrix products are slower than TensorFlow's own.
@@ -239,7 +242,8 @@ class Learner(tf.Module):
         fitted.set_gap(gap)
         if self._settings.normalize:
             batch = batch._replace(reward=self.limited(batch.reward, leverage))
-            returns.follow(batch.reward, batch.weight, fitted.rate(steps))
+            if self._follows_rewards:
+                returns.follow(batch.reward, batch.weight, fitted.rate(steps))
             fitted.start_at(returns.horizon * returns.moments[0])
         if self.exploration:
             spread = fitted.units[1] if self._given_scale is None else 0.0

@@ -49,7 +49,9 @@ class SeenStates(States):
         keys, state = tf.unique(tr.fingerprint(seen))
         one_row_each = tf.math.unsorted_segment_max(tf.range(tf.size(state)), state, tf.size(keys))
         choice = tf.random.stateless_uniform([count], row_seed, 0, tf.size(keys), tf.int32)
-        states = tr.dense(tr.take(seen, tf.gather(one_row_each, choice)), spec)
+        states = tr.take(seen, tf.gather(one_row_each, choice))
+        if isinstance(states, OneHot):
+            return states
         is_novel = tf.random.stateless_uniform([count], novel_seed) < self._novel_share
         leaves = [
             self._surroundings(leaf, leaf_spec, is_novel, leaf_seed)

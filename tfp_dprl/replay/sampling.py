@@ -10,6 +10,8 @@ from tfp_dprl._graph import repeat
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.store import TransitionStore
 
+_MOST_POSITIONS = 2**17
+
 
 def stratified(size: tf.Tensor, limit: Any, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """All of `range(size)`, or if that is more than `limit`, one from each of `limit` strata.
@@ -94,6 +96,10 @@ class View(NamedTuple):
 
     def read(self, ids: tf.Tensor) -> tr.Transition:
         return self.store.gather(ids, self.by_position)
+
+    def most_rows(self, block: int) -> int:
+        """How many to read at once, if `block` observations are few enough to compute with."""
+        return _MOST_POSITIONS if self.by_position else 8 * block
 
     def sample(self, limit: int, seed: tf.Tensor) -> tr.Transition:
         """All transitions, or a uniform `limit` of them."""

@@ -145,6 +145,10 @@ class TransitionStore(Numbered, tf.Module):
         """The rows that came so many before the newest."""
         return (tf.cast(self.oldest, tf.int32) - 1 - ages) % self.size
 
+    def age(self, ids: tf.Tensor) -> tf.Tensor:
+        """How many rows came after each of these."""
+        return self.by_age(ids)  # That map is its own inverse.
+
     def _most_rows(self, batch: tr.Transition) -> tf.Tensor | int:
         """Once `batch` is added. By default there is room for more while all are one-hot."""
         if not self._counts_bytes or self.capacity == self._most_written_out:

@@ -47,8 +47,7 @@ def blueprint(agent: Any) -> Blueprint:
     function = agent.posterior.learner.values.function
     network = function.network if isinstance(function.network, Template) else None
     torso = function.torso if isinstance(function.torso, UsersTorso) else None
-    hidden_sizes = [shape[0] for shape in function.network.shapes[1:-1:2]]
-    return Blueprint(function.actions, network, torso, [hidden_sizes], {})
+    return Blueprint(function.actions, network, torso, [function.hidden_sizes], {})
 
 
 def take_data(agent: Any, batches: Iterable[tr.Transition], held: Frames) -> None:
@@ -231,10 +230,10 @@ def _regress(
 
 
 def _move_particles(agent: Any) -> None:
-    """To the fitted network. Where a guide gives their mean, they keep their spread about it."""
+    """Those that are whole networks, to the fitted one."""
     posterior = agent.posterior
     head = posterior.particles.head
     posterior.members.log_weights.assign(tf.zeros(len(head.value())))
     fit = tf.concat([tr.flat_rows(v) for v in posterior.learner.values.online.head], 1)
-    head.assign(fit + float(agent.settings.guided) * (head - posterior.members.average(head)))
+    head.assign(tf.broadcast_to(fit, head.shape))
     posterior._renew_targets()

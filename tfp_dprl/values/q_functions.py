@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfp_dprl.networks import Mlp, Network, Template
+from tfp_dprl.networks import Network, Template
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.values import inputs
 from tfp_dprl.values.actions import Actions
-from tfp_dprl.values.dueling import DuelingMlp
+from tfp_dprl.values.architectures import ARCHITECTURES
 from tfp_dprl.values.torsos import Torso
 
 _BLOCK_ENTRIES, _BLOCK_ROWS = 2**22, (64, 2048)  # The larger sees what one row in 700 exceeds.
@@ -70,7 +70,7 @@ class QFunction(tf.Module):
     Args:
       q_network: The user's head, or None for a built-in one with `hidden_sizes`.
       torso: If given, the head sees its features.
-      plain: Make the built-in head a plain MLP.
+      architecture: Of the built-in head.
 
     Attributes:
       network: The head.
@@ -85,17 +85,17 @@ class QFunction(tf.Module):
         hidden_sizes: Sequence[int],
         q_network: Any = None,
         torso: Torso | None = None,
-        *,
-        plain: bool = False,
+        architecture: str = "dueling",
     ) -> None:
         super().__init__()
         self.actions, self.torso = encoder.actions, torso
+        self.hidden_sizes = tuple(hidden_sizes)
         spec = self.actions.input_spec if torso is None else tf.TensorSpec([torso.size])
         self.is_built_in = q_network is None and torso is None
         size = encoder.input_scale.size
         self.num_inputs = size if self.is_built_in else inputs.vector_size(spec)
         self.network: Network = (
-            (Mlp if plain else DuelingMlp)(self.num_inputs, hidden_sizes, self.actions.count)
+            ARCHITECTURES[architecture](self.num_inputs, hidden_sizes, self.actions.count)
             if q_network is None
             else Template(q_network, spec)
         )
@@ -104,7 +104,10 @@ class QFunction(tf.Module):
                 f"q_network has {self.network.num_outputs} outputs, but the action spec has "
                 f"{self.actions.count} actions or choices. Give its last layer that many units."
             )
-        self.is_affine = q_network is None or _ends_in_affine_map(self.network, spec)
+        is_known = q_network is None and architecture != "skip"
+        self.is_affine = is_known or (
+            q_network is not None and _ends_in_affine_map(self.network, spec)
+        )
 
     def features(self, batch: Encoded, torso: Sequence[Any]) -> Any:
         """What the head takes, with these in place of the torso's variables."""

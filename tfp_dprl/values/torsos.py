@@ -12,7 +12,7 @@ from tfp_dprl import _seeds
 from tfp_dprl.networks.template import KerasFunction
 from tfp_dprl.replay import images
 from tfp_dprl.values import inputs
-from tfp_dprl.values.dueling import normalised
+from tfp_dprl.values.architectures import normalised
 
 _FEATURES = 128  # Of each image.
 _WHOLE_UP_TO = 16  # An image this small is a grid of cells, of which none may be skipped.

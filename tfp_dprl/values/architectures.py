@@ -1,7 +1,8 @@
-"""The agents' built-in network."""
+"""The agents' built-in networks."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -54,3 +55,26 @@ def normalised(layer: tf.Tensor) -> tf.Tensor:
     layer -= tf.reduce_mean(layer, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(layer), -1, keepdims=True)
     return layer * tf.math.rsqrt(variance + _VARIANCE_FLOOR)
+
+
+class SkipMlp(Network):
+    """An MLP, plus a linear map from its inputs to its outputs, whose weights come first.
+
+    On one-hot inputs that map is a table, so each state and action has a parameter of its own.
+    """
+
+    def __init__(self, num_inputs: int, hidden_sizes: Sequence[int], num_actions: int) -> None:
+        self._mlp = Mlp(num_inputs, hidden_sizes, num_actions)
+        super().__init__([(num_inputs, num_actions), *self._mlp.shapes], num_actions)
+
+    def __call__(self, parameters: tf.Tensor, inputs: Vectors, *, shared: bool = True) -> tf.Tensor:
+        skip, *rest = self.unflatten(parameters)
+        return linear(inputs, skip, shared=shared) + self._mlp(rest, inputs, shared=shared)
+
+
+ARCHITECTURES: dict[str, Callable[[int, Sequence[int], int], Network]] = {
+    "dueling": DuelingMlp,
+    "plain": Mlp,
+    "layer_norm": functools.partial(Mlp, activation=lambda x: tf.nn.relu(normalised(x))),
+    "skip": SkipMlp,
+}
