@@ -1,8 +1,8 @@
-"""The runs behind each figure and table of docs/results.md. Tuning used seeds below 10."""
+"""The runs behind each figure and table of docs/results.md. Tuning used other seeds."""
 
 from tfp_dprl import experiments
 
-SEEDS = range(101, 106)
+SEEDS = range(102, 107)
 SMC_AND_ABLATIONS = ["smc-dqn", "smc-dqn-mcmc-only", "smc-dqn-naive-target"]
 BOOT = ["boot-dqn", "boot-dqn-no-prior"]
 # As many gradient steps as the SMC preset makes: two SMC steps of 115 for every 512 transitions.

@@ -19,7 +19,8 @@ import pandas as pd
 import tfp_dprl as dprl
 
 FORMAT_VERSION = 1
-METHODS = ["dp", "smc", "ensemble", "dropout", "vi", "hmc", "gp"]
+PLAIN = [48, 48]  # The network of `fit_smc`, which "dp-plain" gives to `fit_dp`.
+METHODS = ["dp", "dp-plain", "smc", "ensemble", "dropout", "vi", "hmc", "gp"]
 KEY = ["data", "method", "split"]
 
 
@@ -37,9 +38,10 @@ def read_split(folder, split):
 
 def score(folder, method, split):
     train, test = read_split(folder, split)
-    fit_fn = getattr(dprl.bnn, f"fit_{method}")
+    name, *is_plain = method.split("-")
+    fit_fn, options = getattr(dprl.bnn, f"fit_{name}"), {"network": PLAIN} if is_plain else {}
     start = time.process_time()
-    fit = fit_fn(*train, seed=split, progress=False)
+    fit = fit_fn(*train, seed=split, progress=False, **options)
     seconds = time.process_time() - start
     return dprl.bnn.evaluate(fit, *test) | {"seconds": seconds}
 
@@ -64,7 +66,7 @@ def print_table(fits):
     for (data, method), rows in pd.DataFrame(fits).groupby(["data", "method"]):
         rmse, nll = (f"{rows[k].mean():.2f} ± {rows[k].sem():.2f}" for k in ("rmse", "nll"))
         print(
-            f"| {data} | `fit_{method}` | {len(rows)} | {rmse} | {nll} "
+            f"| {data} | `{method}` | {len(rows)} | {rmse} | {nll} "
             f"| {rows.coverage.mean():.1%} | {rows.seconds.mean():.0f}, {rows.seconds.max():.0f} |"
         )
 
@@ -74,7 +76,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data-dir", type=pathlib.Path, required=True)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:2])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:3])
     parser.add_argument("--splits", type=int, choices=range(1, 21), default=20, metavar="1..20")
     parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/uci.json"))
     args = parser.parse_args()

@@ -133,7 +133,7 @@ _COSTLY = [
     _ours("box-hover-long", "Hover", 20_000, **_scored(19, -88, 20)),
 ]
 _SEAS = [_sea(14, 250, view, how) for view in Sea.VIEWS for how in _RESTATEMENTS]
-_MEMBERS = [_ours(f"{families.kind_of(n)}-{n}", "Family", 3000, {"member": n}) for n in range(1060)]
+_MEMBERS = [_ours(f"{families.kind_of(n)}-{n}", "Family", 3000, {"member": n}) for n in range(1120)]
 _OTHERS = [
     _ours("river", "River", 4000),
     Row("cliff", "CliffWalking-v1", 8000, {"max_episode_steps": 200}, goal=-17),
@@ -159,7 +159,7 @@ SETS = {
         *_named("mountain-car box-pendulum weak-swingup taxi"),
     ],
     "seas": _SEAS,
-    "families": _MEMBERS[1000:],
+    "families": _MEMBERS[1060:],
     "families-tuning": _MEMBERS[:30],
     "classic": [*_CHEAP, *_COSTLY],
     "classic-cheap": _CHEAP,

@@ -99,7 +99,7 @@ def test_a_batch_goes_through_a_torso_once_whatever_the_members(kind):
     agent = kind(*specs(SPEC["picture"]), seed=0, torso=torso, num_members=7)
     seen.clear()
     assert agent.q_values(np.ones([3, 6, 6, 2], np.uint8)).shape == [7, 3, 2]
-    assert seen == [3] * (1 + (kind is SmcDqnAgent))  # Its guide has a copy of the torso.
+    assert seen == [3]
 
 
 def test_what_is_counted_as_known_does_not_move_with_the_torso():

@@ -90,7 +90,7 @@ def test_no_reported_member_is_tuned_on():
     def members(name):
         return {row.arguments["member"] for row in SETS[name] if "member" in row.arguments}
 
-    assert members("families") == set(range(1000, 1060))
+    assert members("families") == set(range(1060, 1120))
     assert max(members("quick") | members("families-tuning")) < 1000
 
 

@@ -18,8 +18,6 @@ from tfp_dprl.agents.smc_settings import SmcDqnSettings
 
 tfd = tfp.distributions
 
-_PARTICLE_WIDTH = 8  # Every particle pays for it, in each of a hundred moves.
-
 
 class SmcDqnAgent(EnsembleAgent):
     """Algorithm 3 of van der Vaart, Yorke-Smith and Spaan (2024).
@@ -67,7 +65,7 @@ class SmcDqnAgent(EnsembleAgent):
         return tf.nn.softmax(self.posterior.members.log_weights)
 
     def _default_width(self, num_inputs: int) -> int:
-        return super()._default_width(num_inputs) if self._settings.guided else _PARTICLE_WIDTH
+        return super()._default_width(num_inputs) if self._settings.guided else self._settings.width
 
     def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Posterior:
         settings, torso = parts.settings, parts.function.torso

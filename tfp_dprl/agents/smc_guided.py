@@ -128,7 +128,8 @@ class GuidedParticles(Posterior):
         weights, gram = tf.minimum(counts, 1.0), self.exploration.tally.gram.value()
         features = tf.cast(rows.features[:num_new], tf.float64)
         present, added = products_by_choice(features, features, rows.places[:num_new])
-        earlier = tf.tensor_scatter_nd_sub(gram, present[:, None], added)
+        # Features differ by a rounding from batch to batch, which must not make this indefinite.
+        earlier = tf.tensor_scatter_nd_sub(gram, present[:, None], (1 - 1e-5) * added)
         return (
             LinearPosterior(earlier, rows.pull(tf.where(is_new, 0.0, weights)), *scales),
             LinearPosterior(gram, rows.pull(weights), *scales),

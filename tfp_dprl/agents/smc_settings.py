@@ -32,8 +32,10 @@ class SmcDqnSettings(ExplorationSettings):
       num_final_moves: Kernel steps in the last stage, besides those.
       temperature: Below 1 gives a cold posterior.
       exact_rows: A step looks at all of a store with up to this many rows, and else at a sample.
-      prior_input_std: Without the guide, like all that follow: the prior deviation of a weight on
-        an input. By default sqrt(2 / inputs), which is tiny on one-hot ones.
+      width: Without the guide, like all that follow: of the built-in network's hidden layers,
+        unless `hidden_sizes` is given. Every particle pays for it in every move.
+      prior_input_std: The prior deviation of a weight on an input. By default sqrt(2 / inputs),
+        which is tiny on one-hot ones.
       prior_network_std: Multiplies the prior deviations of the network's last layer.
       likelihood: The particles have one "shared" target network, a "mixture" over all of them
         (Eq. 7), or each its "own", which gives each another posterior. "auto" is "shared" where
@@ -46,6 +48,7 @@ class SmcDqnSettings(ExplorationSettings):
     """
 
     prior_mean: float = 12.0
+    width: int = 64
     prior_input_std: float | None = None
     prior_network_std: float = 0.5
     noise_std: float | None = None
@@ -71,10 +74,10 @@ class SmcDqnSettings(ExplorationSettings):
         for name in ("prior_network_std", "step_size"):
             check_number(name, getattr(self, name), positive=True)
         check_number("temperature", self.temperature, low=0)
-        for name in ("num_moves", "num_final_moves", "max_target_updates"):
+        for name in ("num_moves", "num_final_moves", "max_target_updates", "width"):
             check_count(name, getattr(self, name))
-        for name in ("max_stages", "exact_rows"):
-            check_count(name, getattr(self, name), high=65_536)
+        check_count("max_stages", self.max_stages, high=65_536)
+        check_count("exact_rows", self.exact_rows, high=2**20)
         for name in ("guided", "act_by_weight", "precondition", "own_minibatches"):
             check_choice(name, getattr(self, name), (True, False))
         check_number("prior_mean", self.prior_mean, positive=self.concentration > 0)
@@ -107,6 +110,7 @@ class SmcDqnSettings(ExplorationSettings):
             concentration=0.0,
             max_evidence=None,
             architecture="skip",
+            width=8,
             prior_input_std=10.0,
             prior_network_std=0.1,
             refit_period=512,
@@ -114,5 +118,5 @@ class SmcDqnSettings(ExplorationSettings):
             max_stages=4,
             num_moves=5,
             batch_size=2048,
-            exact_rows=65_536,
+            exact_rows=2**20,
         )

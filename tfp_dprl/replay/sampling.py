@@ -10,7 +10,7 @@ from tfp_dprl._graph import repeat
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.store import TransitionStore
 
-_MOST_POSITIONS = 2**17
+_MOST_POSITIONS = 2**20
 
 
 def stratified(size: tf.Tensor, limit: Any, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -99,8 +99,8 @@ class Info(NamedTuple):
     r_hat: tf.Tensor
 
     def __getattr__(self, name: str) -> Any:
-        for kind, part in zip((Stages, Failures, Doubts), self, strict=False):
-            if name in kind._fields:
+        for part in (self.stages, self.failures, self.doubts):
+            if name in part._fields:
                 return getattr(part, name)
         raise AttributeError(f"Info has no attribute {name!r}.")
 

@@ -117,7 +117,7 @@ class Job:
         if schedule is None:
             adapts = moves._fixed is None
             schedule = Cautious(easy_moves=1.25 * plan.least) if adapts else AdaptiveSchedule()
-        default_kernel = kernels.langevin if path.stochastic else kernels.hmc
+        default_kernel = kernels.langevin() if path.stochastic else kernels.hmc()
         self.sampler = Sampler(
             path=path,
             schedule=schedule,
@@ -127,7 +127,7 @@ class Job:
                 threshold=resampling.resample_threshold,
                 resample_fn=resampling.resample_fn or tfp.experimental.mcmc.resample_systematic,
             ),
-            make_kernel_fn=moves.make_kernel_fn or default_kernel(),
+            make_kernel_fn=moves.make_kernel_fn or default_kernel,
             plan=plan,
             num_final_moves=moves.num_final_moves,
             diagnose=moves.diagnose,
