@@ -65,8 +65,8 @@ def goal_rates(ax, points):
         plots.learning_curve(goals, ax=ax, label=label, color=color, window=30)
     ax.set_ylabel("goal rate, last 30 episodes")
     if points.groupby(["agent", "seed"]).size().max() > 1000:
-        ax.set(xscale="log", xlim=(50, None))
-        ax.set_xticks([50, 100, 200, 500, 1000, 2500], ["50", "100", "200", "500", "1000", "2500"])
+        ticks = [50, 100, 200, 500, 1000, 2000, 5000]
+        ax.set(xscale="log", xticks=ticks, xticklabels=list(map(str, ticks)), xlim=(50, None))
 
 
 def maps(points):
