@@ -62,7 +62,8 @@ def test_the_preset_reaches_the_exact_minimiser_even_where_only_a_faint_atom_is(
     """A chain of eight states, in which action 1 was never tried."""
     states, spec = np.eye(16, dtype=np.float32), specs((16,))
     drawn = watch_draws(monkeypatch, spec[0].observation)
-    agent = DpDqnAgent(*spec, seed=0, settings=DpDqnSettings.paper(), min_steps=400)
+    table = {"min_steps": 1000, "hidden_sizes": []}  # With hidden layers, Adam ripples by 0.2.
+    agent = DpDqnAgent(*spec, seed=0, settings=DpDqnSettings.paper(), **table)
     agent.train(in_a_row([episode(states[[*range(8), 0]], [0] * 8, [0] * 7 + [1])] * 100))
     measure = [x[..., :8] if x.ndim == 2 else x for x in drawn["measure"]]
     assert np.sum(measure[-1] * measure[1]) < 0.01

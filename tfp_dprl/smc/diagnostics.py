@@ -99,7 +99,8 @@ class Info(NamedTuple):
     r_hat: tf.Tensor
 
     def __getattr__(self, name: str) -> Any:
-        for part in (self.stages, self.failures, self.doubts):
+        parts: list[Stages | Failures | Doubts] = [self.stages, self.failures, self.doubts]
+        for part in parts:
             if name in part._fields:
                 return getattr(part, name)
         raise AttributeError(f"Info has no attribute {name!r}.")
