@@ -177,10 +177,9 @@ def _evidence(
     new_ages, new = stratified(count, most_new, new_seed)
     old_ages, old = stratified(size - count, tf.maximum(limit - tf.size(new), 1), old_seed)
     batch = data.read(data.store.by_age(tf.concat([count + old_ages, new_ages], 0)))
-    keys, kind = tf.unique(tr.fingerprint(batch))
-    one_each = tf.math.unsorted_segment_max(tf.range(tf.size(kind)), kind, tf.size(keys))
+    one_each, kind = tr.distinct(batch)
     before, after = (
-        tf.math.unsorted_segment_sum(tf.concat([old, x], 0), kind, tf.size(keys))
+        tf.math.unsorted_segment_sum(tf.concat([old, x], 0), kind, tf.size(one_each))
         for x in (0 * new, new)
     )
     return tr.take(batch, one_each), before, after

@@ -98,6 +98,13 @@ def products_by_choice(
     return present, tf.map_fn(of_choice, present, fn_output_signature=each, parallel_iterations=1)
 
 
+def ridged_root(gram: tf.Tensor, ridge: float) -> tf.Tensor:
+    """The Cholesky factors of `[actions, features, features]` matrices, plus a ridge."""
+    diagonal = tf.linalg.diag_part(gram)
+    diagonal += ridge + _JITTER * tf.reduce_sum(diagonal, 1, keepdims=True)
+    return tf.linalg.cholesky(tf.linalg.set_diag(gram, diagonal))
+
+
 class Tally(tf.Module):
     """The sums behind `counts`: a Gram matrix for each action, and each entry's squares."""
 
@@ -135,10 +142,7 @@ class Tally(tf.Module):
         counts, factor = self.counts, tf.cast(factor, tf.float64)
         squares = factor * self.squares + constants.RIDGE
         counts.inverse_squares.assign(tf.cast(1 / squares, tf.float32))
-        gram = factor * self.gram
-        diagonal = tf.linalg.diag_part(gram)
-        diagonal += constants.RIDGE + _JITTER * tf.reduce_sum(diagonal, 1, keepdims=True)
-        root = tf.linalg.cholesky(tf.linalg.set_diag(gram, diagonal))
+        root = ridged_root(factor * self.gram, constants.RIDGE)
         noise = tf.random.stateless_normal([*root.shape[:2], counts.probes.shape[2]], seed)
         drawn = tf.linalg.triangular_solve(root, tf.cast(noise, tf.float64), adjoint=True)
         counts.probes.assign(tf.transpose(tf.cast(drawn, tf.float32), [1, 0, 2]))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfp_dprl import _constants as constants
+from tfp_dprl.learning.counts import ridged_root
 
-_JITTER = 1e-12  # Of the trace, so that rounding cannot make a precision indefinite.
 _SHARPEST = 1e3  # The prior's deviation over the noise's.
 
 
@@ -29,10 +29,7 @@ class LinearPosterior:
         self._spread = spread = tf.cast(spread, tf.float64)
         noise = tf.maximum(tf.cast(noise, tf.float64), spread / _SHARPEST)
         sharpness = tf.square(tf.math.divide_no_nan(spread, noise))[:, None, None]
-        precision = sharpness * gram
-        diagonal = tf.linalg.diag_part(precision)
-        diagonal += 1 + _JITTER * tf.reduce_sum(diagonal, 1, keepdims=True)
-        self._root = tf.linalg.cholesky(tf.linalg.set_diag(precision, diagonal))
+        self._root = ridged_root(sharpness * gram, 1.0)
         pull = tf.math.divide_no_nan(tf.cast(pull, tf.float64)[..., None], spread)
         self.mean = tf.linalg.cholesky_solve(self._root, sharpness * pull)
 

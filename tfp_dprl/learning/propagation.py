@@ -5,15 +5,17 @@ Two linear models sum them: one of the next state's features given a state and a
 a state's whole deviation given its features. On a table that is exact policy evaluation.
 """
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfp_dprl import _constants as constants
 from tfp_dprl._graph import by_blocks
-from tfp_dprl.learning.counts import PseudoCounts, products_by_choice, project
+from tfp_dprl.learning.counts import products_by_choice, project
 from tfp_dprl.learning.deviations import MeanAndDeviations
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.sampling import Sampler, View
-from tfp_dprl.values.q_functions import Encoded, Encoder, QNetwork
+from tfp_dprl.values.q_functions import Encoded
 
 _INTERCEPT = 30.0  # A constant feature, so large that the ridge leaves it alone.
 
@@ -25,15 +27,8 @@ def _with_intercept(features: tf.Tensor) -> tf.Tensor:
 class PropagatedDeviations(MeanAndDeviations):
     """Its draws also have the deviations of the steps `ahead`. Exploring goes without those."""
 
-    def __init__(
-        self,
-        encoder: Encoder,
-        count: int,
-        network: QNetwork,
-        greedy: QNetwork,
-        counts: PseudoCounts,
-    ) -> None:
-        super().__init__(encoder, count, network, greedy, counts)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.ahead = tf.Variable(tf.pad(self.shifts, [[0, 1], [0, 0], [0, 0]]), trainable=False)
 
     def _drawn(self, batch: Encoded) -> tf.Tensor:

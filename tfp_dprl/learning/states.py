@@ -46,9 +46,8 @@ class SeenStates(States):
     def _sample(self, count: tf.Tensor, spec: Any, seen: Any, seed: tf.Tensor) -> Any:
         specs = tf.nest.flatten(spec)
         row_seed, novel_seed, *leaf_seeds = _seeds.split(seed, 2 + len(specs))
-        keys, state = tf.unique(tr.fingerprint(seen))
-        one_row_each = tf.math.unsorted_segment_max(tf.range(tf.size(state)), state, tf.size(keys))
-        choice = tf.random.stateless_uniform([count], row_seed, 0, tf.size(keys), tf.int32)
+        one_row_each, _ = tr.distinct(seen)
+        choice = tf.random.stateless_uniform([count], row_seed, 0, tf.size(one_row_each), tf.int32)
         states = tr.take(seen, tf.gather(one_row_each, choice))
         if isinstance(states, OneHot):
             return states

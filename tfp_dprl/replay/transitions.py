@@ -97,3 +97,9 @@ def fingerprint(nest: Any) -> tf.Tensor:
     hashes = [tf.fingerprint(flat_rows(leaf)) for leaf in tf.nest.flatten(nest)]
     combined = hashes[0] if len(hashes) == 1 else tf.fingerprint(tf.concat(hashes, 1))
     return tf.bitcast(combined, tf.int64)
+
+
+def distinct(nest: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """One row for each distinct one of a batch, and for every row, which of those it equals."""
+    keys, kind = tf.unique(fingerprint(nest))
+    return tf.math.unsorted_segment_max(tf.range(tf.size(kind)), kind, tf.size(keys)), kind
