@@ -30,6 +30,7 @@ AVERAGE_WINDOW = 0.05  # The greedy policy's parameters are a mean over this sha
 IMPORTANCE = 0.5  # The power of the weights that undo prioritised sampling.
 EARLY_STEPS = 64.0  # The default `min_steps` starts here,
 EARLY_ROWS = 2000.0  # and has halved with this many rows.
+EARLY_REPEATS = 32.0  # Steps on a replay sample, times its share of the buffer; from 1 to 8.
 RECENT_ROWS = 64  # The fewest rows that count as new.
 UPDATE_SHARE = 0.005  # An update waits until the data have grown by this share, or 1,000 rows.
 

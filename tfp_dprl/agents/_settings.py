@@ -65,6 +65,7 @@ class Settings:
         0.25.
       min_steps: The fewest gradient steps in an update; they are made eight at a time. By default
         one for each transition up to about 64, and then fewer: half that by 2,000 transitions.
+        With `replay_size`, any value keeps to one step on each sample.
       max_steps: The most. It prevails over `min_steps`.
       target_period: Steps between moves of the target network.
       target_rate: The share of the way that it moves.

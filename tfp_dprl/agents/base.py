@@ -35,7 +35,7 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
 
     `train` takes new experience, in order, once, as `[environments, time]` trajectories cut
     anywhere. The agent stores it, and learns when enough has come. With `replay_size`
-    it takes batches sampled from your replay buffer instead, and makes one step on each.
+    it takes batches sampled from your replay buffer instead, and makes a step on each.
 
     A subclass gives its algorithm in `_make_posterior`.
 

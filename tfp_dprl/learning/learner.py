@@ -142,9 +142,11 @@ class Learner(tf.Module):
         redraw: Callable[[tf.Tensor], None] | None = None,
         masks: tf.Tensor | None = None,
     ) -> None:
-        """Follows the scales and the counts, and makes one gradient step.
+        """Follows the scales and the counts, and makes a gradient step.
 
-        Every few steps it publishes the counts, and calls `redraw` with their roots.
+        While a sample is a large share of the buffer it makes several, as `num_steps` does while
+        data are few. Every few samples it publishes the counts, and calls `redraw` with their
+        roots.
         """
         batch, weights = sample.first_steps()
         passes = tf.cast(tf.size(weights), tf.float32) / (sample.size + 1)
@@ -156,6 +158,8 @@ class Learner(tf.Module):
             when(is_rescaled, lambda: self._rescale(batch))
         keep = tf.where(is_rescaled, 0.0, keep)
         self.sampled.assign(keep * self.sampled + tf.reduce_sum(weights))
+        early = tf.clip_by_value(constants.EARLY_REPEATS * passes, 1, constants.SEQUENCE)
+        steps = 1 if self._settings.min_steps else tf.cast(early, tf.int32)
         if exploration := self.exploration:
             exploration.count_sample(batch, weights, keep)
 
@@ -164,8 +168,9 @@ class Learner(tf.Module):
                 if redraw:
                     redraw(root)
 
-            when(is_rescaled | (self.values.steps % constants.SEQUENCE == 0), publish)
-        self.step(sample.sequences, 1, masks=masks)
+            since = tf.cast(self.values.steps % constants.SEQUENCE, tf.int32)
+            when(is_rescaled | (since < steps), publish)
+        repeat(steps, lambda _: self.step(sample.sequences, 1, masks=masks))
         self.check()
 
     def step(
