@@ -11,8 +11,8 @@ import tfp_dprl
 
 ROOT = pathlib.Path(tfp_dprl.__file__).parent
 LAYERS = [
-    *("__main__", "cli", "experiments", "plots", "export", "environments", "stored", "agents"),
-    *("policies", "rl", "learning", "values", "replay"),
+    *("__main__", "cli", "experiments", "plots", "offline", "export", "environments", "stored", "agents"),
+    *("policies", "rl", "learning", "values", "intervals", "replay"),
     *("bnn", "mixtures", "networks", "smc", "mcmc", "distributions", "bijectors"),
     *(
         "_archives",

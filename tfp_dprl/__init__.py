@@ -19,6 +19,7 @@ __all__ = [
     "mcmc",
     "mixtures",
     "networks",
+    "offline",
     "plots",
     "policies",
     "rl",

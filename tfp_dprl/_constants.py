@@ -38,7 +38,7 @@ UPDATE_SHARE = 0.005  # An update waits until the data have grown by this share,
 FEATURES = 256  # Random ReLUs.
 FEATURE_GAIN = 3.0  # Of an input whose range is 1, against their biases.
 RIDGE = 0.01  # The count of what has never been seen.
-PROBES = 8  # Random directions that estimate a leverage.
+PROBES = 8  # Random directions that estimate a leverage, and DP-DQN's draws to explore with.
 
 # Deviations.
 DRAW_ROWS = 512  # The most rows that get random weights; a sample stands for more.
@@ -70,13 +70,31 @@ PLAIN_DOUBT = 2.0  # or in a plain episode, in so many deviations of the values.
 CONSERVATISM = 0.003  # The weight that draws every action's value below that of the logged one,
 LOG_MARGIN = 2.0  # by so many deviations of the values.
 LOG_TARGET_RATE = 0.1  # No new data will correct values that feed on themselves at a log's edge.
+CAUTION = 1.0  # The lower quantile on which a fit acts, in deviations below the mean.
+CAUTIOUS_STEPS = 1500  # Gradient steps in which the network takes up those quantiles.
+GUARD = 2.0  # As `CAUTION`, for `max_loss`, whose members' spread covers one step.
 
 # SMC-DQN, with the guide.
 NOISE_PRIOR_ROWS = 2.0  # An action's noise is drawn towards that of all, as if by so many rows.
+SHARPEST = 1e3  # The most that the prior's deviation may be, over the noise's.
 LEAPFROG_STEPS = 1.0  # Times the fourth root of the dimension, which keeps HMC's acceptance high.
-PROPAGATION_ROWS = 4096  # The most from which the way ahead is modelled; a sample stands for more.
-PROPAGATION_GROWTH = 1.1  # It is modelled again once the data have grown by this factor.
 
 # SMC-DQN, without it.
 LEAST_NOISE = 0.2  # In the network's units: with less, its own error would need many stages.
 NOISE_RATE = 0.2  # Each estimate of the noise is from a few hundred rows.
+
+# The posterior over values.
+CENTRES = 1024  # The most pairs on which kernels are centred. Of more pairs, half so many.
+WAVES = 256  # Random Fourier features in a draw from the prior.
+LENGTH = 2.0  # Of the kernel, in root mean square distances between states.
+ROUGH = 0.1  # The share of the kernel that is exponential. The rest is Gaussian.
+SHARED = 0.5  # The prior's correlation between the values of two actions in one state.
+PRIOR_SPREAD = 1.0  # The prior's values vary by at least so many deviations of the targets.
+PRIOR_WIDENING = 2.0  # And by at least this times what the evidence favours.
+FIT_WIDENING = 1.5  # The fit shrinks as if it were this, which does less for a lucky action.
+MISSED = 0.2  # Where the kernels miss this share of the prior, the network's detail counts in full.
+POOLED_ROWS = 3.0  # A pair's noise is drawn towards that of its action, as if by so many rows.
+LEAVING_POWER = 3.0  # A policy leaves the log at odds of the variance left at a pair to this power.
+POSTERIOR_ROWS = 16_384  # The most that an agent reads; a sample stands for more,
+RARE_POSTERIOR_ROWS = 0.2  # of which this share is drawn by leverage.
+KEPT_LEAD = 0.1  # In the draws' mean, the greedy action keeps this share of its lead at least.

@@ -2,7 +2,7 @@
 
 import numbers
 import secrets
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -30,6 +30,21 @@ def split(seed: tf.Tensor, count: int = 2) -> list[tf.Tensor]:
 def fold_in(seed: tf.Tensor, number: tf.Tensor | int) -> tf.Tensor:
     """The `number`th of the seed pairs that one pair gives."""
     return tf.random.experimental.stateless_fold_in(seed, tf.cast(number, tf.int32), alg="philox")
+
+
+def by_row(seeds: tf.Tensor, purpose: int) -> tf.Tensor:
+    """`[batch, 2]` seeds for `uniform`, from an integer for each row."""
+    return tf.stack([seeds, tf.fill(tf.shape(seeds), purpose)], 1)
+
+
+def uniform(shape: Any, seed: tf.Tensor) -> tf.Tensor:
+    """Floats in [0, 1). With seeds `by_row`, each row's depend on its own seed alone."""
+    if tf.convert_to_tensor(seed).shape.rank == 1:
+        return tf.random.stateless_uniform(shape, seed)
+    size = tf.reduce_prod(tf.convert_to_tensor(shape)[1:])
+    places = tf.tile(tf.range(size), tf.shape(seed)[:1])
+    hashes = tf.fingerprint(tf.concat([tf.repeat(seed, size, 0), places[:, None]], 1))
+    return tf.reshape(tf.cast(tf.bitcast(hashes, tf.int64) % 2**24, tf.float32) / 2**24, shape)
 
 
 def variable(seed: tf.Tensor) -> tf.Variable:

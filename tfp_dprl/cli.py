@@ -129,12 +129,17 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--from-data", metavar="FILE", help="first fit the transitions in a .npz, CSV or Parquet")
 
-    add = command("evaluate", _evaluate, "Play a run's greedy policy, and score it.")
+    add = command("evaluate", _evaluate, "Score a run's greedy policy, by playing or from a log.")
     add("folder", type=_path, metavar="DIR", help="the run's folder")
     add("--episodes", type=int, default=20, metavar="N", help="how many to play (default: 20)")
     add("--seed", type=int, default=0, metavar="S", help="for the environment (default: 0)")
     add("--env", metavar="ENV", help="play here; needed if the run's names a module or a path")
     add("--video", type=_path, metavar="FILE", help="record the first episode as .gif or .mp4")
+    add(
+        "--from-data",
+        metavar="FILE",
+        help="play nothing, and value it on this .npz, CSV or Parquet",
+    )
     add("--best", action="store_true", help="play the policy that --evaluate-every kept")
     add(
         "--max-steps",
@@ -328,18 +333,43 @@ def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
 
 
 def _evaluate(arguments: argparse.Namespace) -> int:
-    from tfp_dprl.experiments import evaluate, folders, stored_runs
+    from tfp_dprl.experiments import stored_runs
 
-    names = ("episodes", "seed", "video", "best", "max_steps")
-    options = {name: getattr(arguments, name) for name in names}
     try:
-        result = evaluate(arguments.folder, environment=arguments.env, progress=True, **options)
+        print(_played(arguments) if arguments.from_data is None else _valued(arguments))
     except stored_runs.UnnamedEnvironment as refusal:
         if not refusal.environment.isprintable():  # A terminal would not show what it says.
             raise
         command, *rest = arguments.words
         line = shlex.join(["tfp-dprl", command, "--env", refusal.environment, *rest])
         raise ValueError(f"{refusal.cause}: {line}") from None
+    return 0
+
+
+def _valued(arguments: argparse.Namespace) -> str:
+    from tfp_dprl.experiments import evaluate_on_log, folders
+
+    if arguments.video:
+        raise ValueError("--from-data plays no episode to record. Leave out --video.")
+    options = {"seed": arguments.seed, "environment": arguments.env, "best": arguments.best}
+    result = evaluate_on_log(arguments.folder, arguments.from_data, **options)
+    low, *_, high = result["quantiles"].values()
+    rows = [
+        ("Mean return", f"{result['mean']:.4g}, discounted by {result['gamma']:g}"),
+        ("90% interval", f"{low:.4g} to {high:.4g}"),
+        ("The prior's share", f"{result['prior_share']:.1%} lies where the log says nothing"),
+        ("More quantiles", str(arguments.folder / folders.LOG_VALUE)),
+        ("Plot", str(arguments.folder / folders.LOG_VALUE_PLOT)),
+    ]
+    return f"The greedy policy, from {result['transitions']:,} transitions\n{_columns(rows)}"
+
+
+def _played(arguments: argparse.Namespace) -> str:
+    from tfp_dprl.experiments import evaluate, folders
+
+    names = ("episodes", "seed", "video", "best", "max_steps")
+    options = {name: getattr(arguments, name) for name in names}
+    result = evaluate(arguments.folder, environment=arguments.env, progress=True, **options)
     error = result["standard_error"]
     spread = "" if error is None else f" +- {error:.2g} (standard error)"
     rows = [
@@ -351,8 +381,7 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     rows.append(("Every return", str(arguments.folder / folders.EVALUATION)))
     if arguments.video:
         rows.append(("Video", str(arguments.video)))
-    print(f"The greedy policy on {result['environment']}\n{_columns(rows)}")
-    return 0
+    return f"The greedy policy on {result['environment']}\n{_columns(rows)}"
 
 
 def _sweep(arguments: argparse.Namespace) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_dprl import _seeds, _signatures
+from tfp_dprl import _signatures
 from tfp_dprl._checks import check_number
 from tfp_dprl._graph import require
 from tfp_dprl.networks import resources
@@ -34,15 +34,16 @@ def save_policy(policy: Any, path: str | os.PathLike[str], *, epsilon: float = 0
     | Signature | Arguments | Results |
     |---|---|---|
     | `action` | `observation` | `action` |
-    | `action`, Thompson | `observation`, `policy_state` | `action`, `policy_state` |
+    | `action`, Thompson | `observation`, `policy_state`, `seed` | `action`, `policy_state` |
     | `q_values` | `observation` | `mean` and `std` over the members, `[batch, actions]` |
     | `q_values`, of a float or a vector | `observation`, `action` | `mean` and `std`, `[batch]` |
+    | `q_draws` | As for `q_values` | `draws`, with the members after the batch axis |
     | `action_probabilities`, Thompson | `observation` | `probabilities`, `[batch, actions]` |
     | The same, of a vector of integers | `observation`, `action` | `probabilities`, `[batch]` |
-    | `reseed`, Thompson | `seed`, an int32 scalar | |
 
     `policy_state` is int32 `[batch]`: pass 0 at the start of an episode, and after that
-    what the last call returned. Each load draws fresh entropy, until `reseed` fixes its stream.
+    what the last call returned. `seed` is int32 `[batch]`: give each decision a new one. The model
+    has no state of its own, so a row's answer does not depend on its batch, thread or server.
     The probabilities are those of `action` with `policy_state` 0.
 
     The loaded model's `frame_stack` is how many observations it takes at once. Above 1, stack
@@ -58,12 +59,11 @@ def save_policy(policy: Any, path: str | os.PathLike[str], *, epsilon: float = 0
     check_number("epsilon", epsilon, low=0, high=1)
     if epsilon and not isinstance(policy, ThompsonPolicy):
         raise ValueError("epsilon is for the policy that explores; pass agent.collect_policy.")
-    seeds = _ServedSeeds()  # Held here, since a signature does not keep its variables alive.
-    _write(policy, _signatures_of(policy, None, seeds, epsilon), path)
+    _write(policy, _signatures_of(policy, None, epsilon), path)
 
 
 def save_tflite(policy: Any, path: str | os.PathLike[str]) -> None:
-    """Writes a greedy policy as a TFLite file, with the same signatures at batch size 1."""
+    """Writes a greedy policy as a TFLite file, with `action` and `q_values` at batch size 1."""
     if isinstance(policy, ThompsonPolicy):
         raise ValueError("Only the greedy policy converts to TFLite; pass agent.policy.")
     with tempfile.TemporaryDirectory() as folder:
@@ -83,9 +83,7 @@ def argument_names(observation_spec: Any) -> Any:
     return tf.nest.pack_sequence_as(observation_spec, names)
 
 
-def _signatures_of(
-    policy: Any, batch_size: int | None, seeds: "_ServedSeeds | None" = None, epsilon: float = 0.0
-) -> dict[str, Any]:
+def _signatures_of(policy: Any, batch_size: int | None, epsilon: float = 0.0) -> dict[str, Any]:
     if hasattr(policy, "collect_policy"):
         raise ValueError("Got an agent; pass agent.policy, or agent.collect_policy to explore.")
     if not hasattr(policy, "policy_state_spec") or tf.nest.flatten(policy.policy_state_spec):
@@ -113,21 +111,22 @@ def _signatures_of(
         return tf.function(flat, autograph=False).get_concrete_function(*inputs, *more)
 
     signatures = {}
-    if seeds and isinstance(policy, ThompsonPolicy):
+    if isinstance(policy, ThompsonPolicy):
         signatures["action"] = signature(
-            functools.partial(_thompson_action, policy, seeds, epsilon),
-            tf.TensorSpec([batch_size], tf.int32, "policy_state"),
+            functools.partial(_thompson_action, policy, epsilon),
+            *(tf.TensorSpec([batch_size], tf.int32, name) for name in ("policy_state", "seed")),
         )
-        reseed = tf.function(seeds.reseed, autograph=False)
-        signatures["reseed"] = reseed.get_concrete_function(tf.TensorSpec([], tf.int32, "seed"))
     else:
         signatures["action"] = signature(lambda observation: _action(policy, observation))
     if isinstance(policy, GreedyPolicy | ThompsonPolicy):
         (leaf,) = tf.nest.flatten(policy.action_spec)
         asked = tf.TensorSpec([batch_size, *leaf.shape], leaf.dtype, "action")
         more = [asked] * (not policy._lists_actions)
+        policy.members.refresh()
         moments = functools.partial(_moments, policy, batch_size is None)
         signatures["q_values"] = signature(moments, *more, acts=False)
+        if batch_size is None:
+            signatures["q_draws"] = signature(functools.partial(_draws, policy), *more, acts=False)
         if isinstance(policy, ThompsonPolicy) and leaf.dtype.is_integer:
             chances = functools.partial(_probabilities, policy, epsilon)
             signatures["action_probabilities"] = signature(chances, *more)
@@ -143,23 +142,6 @@ def _write(policy: Any, signatures: dict[str, Any], path: str | os.PathLike[str]
     root.resources = resources.used_by(signatures.values(), policy)
     signatures = signatures | {"serving_default": signatures["action"]}
     tf.saved_model.save(root, os.fspath(path), signatures=signatures)
-
-
-class _ServedSeeds:
-    """Fresh entropy at each call, or after `reseed` a stream that repeats."""
-
-    def __init__(self) -> None:
-        self._stream, self._is_seeded = _seeds.Stream(0), tf.Variable(False, trainable=False)
-
-    def __call__(self) -> tf.Tensor:
-        # Unlike tf.random's ops, this takes no seed from the process that traces it.
-        fresh = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int32)
-        return tf.where(self._is_seeded, self._stream(), fresh)
-
-    def reseed(self, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        self._is_seeded.assign(True)
-        self._stream.state.assign(tf.cast([0, seed], tf.int64))
-        return {"seed": seed}
 
 
 def _checked(leaf: tf.Tensor, argument: tf.TensorSpec, spec: Any) -> tf.Tensor:
@@ -205,9 +187,13 @@ def _action(policy: Any, observation: Any) -> dict[str, tf.Tensor]:
 
 
 def _thompson_action(
-    policy: ThompsonPolicy, seeds: _ServedSeeds, epsilon: float, observation: Any, state: tf.Tensor
+    policy: ThompsonPolicy, epsilon: float, observation: Any, state: tf.Tensor, seed: tf.Tensor
 ) -> dict[str, tf.Tensor]:
-    action, state = policy._serve(observation, state, seeds(), epsilon)
+    state, seed = (tf.ensure_shape(x, [None]) for x in (state, seed))
+    is_even = tf.stack([tf.size(state), tf.size(seed)]) == tr.batch_size(observation)
+    with require(is_even, "Give one policy_state and one seed for each observation."):
+        state, seed = tf.identity(state), tf.identity(seed)
+    action, state = policy._serve(observation, state, seed, epsilon)
     return {"action": tf.nest.flatten(action)[0], "policy_state": state}
 
 
@@ -219,18 +205,29 @@ def _probabilities(
     return {"probabilities": policy._probabilities(observation, action, epsilon)}
 
 
-def _moments(
-    policy: GreedyPolicy | ThompsonPolicy, checks: bool, observation: Any, action: Any = None
-) -> dict[str, tf.Tensor]:
+def _values(policy: Any, checks: bool, observation: Any, action: Any) -> tf.Tensor:
     if action is None:
         stored = None
     elif checks:
         stored = policy._stored(tf.ensure_shape(action, action.shape), observation)
     else:
         stored = policy.actions.stored(action)
-    values, average = policy._values(observation, stored), policy.members.average
+    return policy._values(observation, stored)
+
+
+def _draws(policy: Any, observation: Any, action: Any = None) -> dict[str, tf.Tensor]:
+    """A server joins and splits requests along the first axis."""
+    values = _values(policy, True, observation, action)
+    return {"draws": tf.transpose(values, [1, 0, 2][: values.shape.rank])}
+
+
+def _moments(
+    policy: Any, checks: bool, observation: Any, action: Any = None
+) -> dict[str, tf.Tensor]:
+    values = _values(policy, checks, observation, action)
+    weights = policy.members.q_weights()[(..., *[None] * (values.shape.rank - 1))]
     is_allowed = values[0] != -np.inf
     values = tf.where(is_allowed, values, 0.0)
-    mean = average(values)
-    deviation = tf.sqrt(average(tf.square(values - mean)))
+    mean = tf.reduce_sum(weights * values, 0)
+    deviation = tf.sqrt(tf.reduce_sum(weights * tf.square(values - mean), 0))
     return {"mean": tf.where(is_allowed, mean, -np.inf), "std": deviation}

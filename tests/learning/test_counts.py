@@ -48,7 +48,7 @@ def test_the_mean_over_probes_is_the_hat_matrixs_diagonal():
     tally, scale = counted(points, points, actions, counts)
     both = scale(np.r_[points, probes])
     features = np.float64(tally.counts.features(both))
-    squares, found = np.float64(tally.counts.in_ranges(both)) ** 2, at(tally, both)
+    squares, found = np.float64(tally.counts.input_scale.in_ranges(both)) ** 2, at(tally, both)
     for action in range(2):
         weights = np.r_[counts * (actions == action), np.zeros(len(probes))]
         gram = features.T * weights @ features + constants.RIDGE * np.eye(features.shape[1])

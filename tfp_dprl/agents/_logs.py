@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_dprl import _progress
+from tfp_dprl.replay import logs
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.values.actions import Actions
 
 _WINDOW = 6  # Updates whose mean is compared with that of those before.
-_MOST_UPDATES = 200
+FEWEST_UPDATES, _MOST_UPDATES = 12, 200
 
 # The most that the values may move from window to window, and that the error may fall, as shares.
 # The second pair is for values that creep on while the fit gets no better: they are chasing noise.
@@ -21,63 +22,26 @@ _SETTLED = (0.02, 0.05), (0.06, 0.0)
 
 def checked(log: Any, observation_spec: Any, actions: Actions) -> tr.Transition:
     """A user's transitions as the store takes them, in an order that depends on no other."""
-    if not isinstance(log, tr.Transition):
-        raise ValueError(f"fit takes a tfp_dprl.rl.Transition, got {type(log).__name__}.")
-    (action_spec,), real = tf.nest.flatten(actions.spec), tf.TensorSpec([], tf.float32)
-    count = len(np.atleast_1d(log.reward))
-    if not count:
-        raise ValueError("The log has no transitions.")
-    specs = tr.Transition(observation_spec, action_spec, real, real, observation_spec)
-    fields = (_field(*parts, count) for parts in zip(log._fields, log, specs, strict=True))
-    batch = tr.Transition(*fields)
-    _refuse("discount", batch.discount, (batch.discount < 0) | (batch.discount > 1), "0 to 1")
+    batch = logs.checked(log, observation_spec, *tf.nest.flatten(actions.spec))
     batch = tf.nest.map_structure(tf.constant, batch)
     batch = batch._replace(action=actions.stored(batch.action))
     return tr.take(batch, np.argsort(tr.fingerprint(batch)))
 
 
-def _field(name: str, values: Any, spec: Any, count: int) -> Any:
-    try:
-        leaves = tf.__internal__.nest.flatten_up_to(spec, values, check_types=False)
-    except (TypeError, ValueError):
-        raise ValueError(f"The log's {name} must be nested like the spec, {spec}.") from None
-    parts = zip(tr.leaf_names(spec, name), leaves, tf.nest.flatten(spec), strict=True)
-    return tf.nest.pack_sequence_as(spec, [_leaf(*part, count) for part in parts])
+def checked_in_any_mode(log: tr.Transition, spec: Any, actions: Actions) -> tr.Transition:
+    """As `checked`, inside a graph too."""
+    if tf.executing_eagerly():
+        return checked(log, spec, actions)
+    real = tf.TensorSpec([], tf.float32)
+    specs = tr.Transition(spec, actions.stored_spec, real, real, spec)
 
+    def check(*leaves: tf.Tensor) -> list[tf.Tensor]:
+        return tf.nest.flatten(checked(tf.nest.pack_sequence_as(log, leaves), spec, actions))
 
-def _leaf(name: str, values: Any, spec: Any, count: int) -> np.ndarray:
-    values, shape = np.asarray(values), (count, *spec.shape)
-    if values.dtype.kind not in "biuf":
-        raise ValueError(f"The log's {name} must be numbers, got an array of {values.dtype}.")
-    if np.squeeze(values).shape != tuple(size for size in shape if size != 1):
-        raise ValueError(
-            f"The log's {name} must have the shape {shape}, a row for each reward; "
-            f"got {values.shape}."
-        )
-    values = values.reshape(shape)
-    with np.errstate(all="ignore"):
-        cast = values.astype(spec.dtype.as_numpy_dtype, copy=False)
-    if spec.dtype.is_floating:
-        _refuse(name, values, ~np.isfinite(cast), "finite")
-    else:
-        _refuse(name, values, cast != values, f"whole numbers that fit {spec.dtype.name}")
-    # Environments do leave the bounds of their real-valued observations.
-    if hasattr(spec, "maximum") and (name == "action" or spec.dtype.is_integer):
-        is_outside = (cast < spec.minimum) | (cast > spec.maximum)
-        entry = np.unravel_index(is_outside.argmax(), shape)[1:]
-        low, high = (np.broadcast_to(x, shape[1:])[entry] for x in (spec.minimum, spec.maximum))
-        _refuse(name, values, is_outside, f"{low!s} to {high!s}, as in its spec")
-    return cast
-
-
-def _refuse(name: str, values: np.ndarray, is_bad: np.ndarray, wanted: str) -> None:
-    if is_bad.any():
-        where = np.unravel_index(is_bad.argmax(), is_bad.shape)
-        entry = f", at entry {list(map(int, where[1:]))}" * (values.ndim > 1)
-        raise ValueError(
-            f"The log's {name} must be {wanted}, and is {values[where]!s} in row {where[0]}"
-            f"{entry}, counting from 0. Mend or drop that row. Nothing was learnt."
-        )
+    wanted = tf.nest.flatten(specs)
+    leaves = tf.py_function(check, tf.nest.flatten(log), [leaf.dtype for leaf in wanted])
+    shaped = [tf.ensure_shape(x, [None, *s.shape]) for x, s in zip(leaves, wanted, strict=True)]
+    return tf.nest.pack_sequence_as(specs, shaped)
 
 
 def settle(update: Callable[[], tf.Tensor], fewest: int, progress: bool) -> None:

@@ -39,15 +39,20 @@ class Parts(NamedTuple):
         return Descent(*(getattr(self.settings, name) for name in Descent._fields))
 
     def exploration(
-        self, prior_reward: float, seed: tf.Tensor, base: BaseMeasure | None = None, probes: int = 0
+        self,
+        prior_reward: float,
+        seed: tf.Tensor,
+        base: BaseMeasure | None = None,
+        concentration: float | None = None,
     ) -> Exploration:
         return Exploration(
             self.encoder,
             [default_width(self.encoder.input_scale.size)] * 2,
             self.descent,
-            concentration=float(self.settings.concentration),
+            concentration=float(
+                self.settings.concentration if concentration is None else concentration
+            ),
             prior_reward=prior_reward,
-            num_probes=probes,
             base=base,
             seed=seed,
         )

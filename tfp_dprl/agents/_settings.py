@@ -40,7 +40,7 @@ class Settings:
     """Settings of the scales, the targets and gradient descent.
 
     Attributes:
-      num_members: The size of the ensemble.
+      num_members: How many draws `q_values` gives. By default 128, or 10 if each is a network.
       normalize: Scale inputs, rewards and the network's outputs by what has been seen.
       architecture: Of the built-in network: "dueling", with layer normalisation; "plain";
         "layer_norm"; or "skip", a plain one plus a linear map from inputs to values. By default
@@ -71,7 +71,7 @@ class Settings:
       target_rate: The share of the way that it moves.
     """
 
-    num_members: int = 10
+    num_members: int | None = None
     normalize: bool = True
     architecture: str | None = None
     convolutional: bool = True
@@ -90,8 +90,16 @@ class Settings:
     target_period: int = 8
     target_rate: float = 0.5
 
+    @property
+    def has_networks(self) -> bool:
+        """Whether each member is a network of its own."""
+        return True
+
     def __post_init__(self) -> None:
-        check_count("num_members", self.num_members, high=100_000)
+        if self.num_members is not None:
+            check_count(
+                "num_members", self.num_members, high=100_000 if self.has_networks else 4096
+            )
         for name in ("normalize", "convolutional"):
             check_choice(name, getattr(self, name), (True, False))
         check_choice("architecture", self.architecture, (None, *ARCHITECTURES))
@@ -121,16 +129,22 @@ class ExplorationSettings(Settings):
     Attributes:
       concentration: How many transitions the prior is worth at each state and action. More keeps
         the agent exploring for longer, and 0 leaves the prior out.
+      max_loss: Lets `collect_policy` leave its baseline only for an action whose value, at a lower
+        quantile, is at most this far below the baseline's, in the rewards' units. That bounds the
+        loss in a step. The baseline is the policy that `fit` left, or without one `policy`.
       rare_share: The share of each minibatch that is drawn by leverage, so that the way to the
         unknown stays fitted.
     """
 
     concentration: float = 0.4
+    max_loss: float | None = None
     rare_share: float = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("concentration", self.concentration, low=0)
+        if self.max_loss is not None:
+            check_number("max_loss", self.max_loss, low=0)
         check_number("rare_share", self.rare_share, low=0, high=0.9)
 
 
@@ -139,6 +153,7 @@ def completed(settings: Any, has_torso: bool, environments: int, lookahead: int 
     steps = settings.steps_per_transition or _STEPS_PER_TRANSITION[has_torso] / environments**0.5
     return dataclasses.replace(
         settings,
+        num_members=settings.num_members or (10 if settings.has_networks else 128),
         steps_per_transition=steps,
         lookahead=lookahead or settings.lookahead,
         architecture=settings.architecture or ("dueling" if settings.normalize else "plain"),

@@ -16,8 +16,11 @@ from tfp_dprl._graph import by_blocks, plain_variables, when
 from tfp_dprl.agents import _logs, _settings, _specs
 from tfp_dprl.agents._posterior import Parts, Posterior, default_width
 from tfp_dprl.agents._settings import Settings
+from tfp_dprl.learning import evidence
 from tfp_dprl.learning.learner import Sample
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
+from tfp_dprl.policies.base import _conform
+from tfp_dprl.policies.baseline import Baseline
 from tfp_dprl.policies.episodes import Episodes
 from tfp_dprl.replay import images, sequences
 from tfp_dprl.replay import transitions as tr
@@ -34,7 +37,8 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
     """An ensemble of Q-functions that explores by Thompson sampling.
 
     `train` takes new experience, in order, once, as `[environments, time]` trajectories cut
-    anywhere. The agent stores it, and learns when enough has come. With `replay_size`
+    anywhere; or as an `rl.Transition` like that of `fit`, with rows in any order, for feedback that
+    comes late. The agent stores it, and learns when enough has come. With `replay_size`
     it takes batches sampled from your replay buffer instead, and makes a step on each.
 
     A subclass gives its algorithm in `_make_posterior`.
@@ -131,25 +135,36 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         if hidden_sizes is None:
             hidden_sizes = [width] * (2 if torso is None else 1)
         function = QFunction(encoder, hidden_sizes, q_network, torso, self._settings.architecture)
-        _specs.check_ensemble(settings.num_members, function.network.num_parameters)
+        networks = self._settings.num_members if settings.has_networks else 1
+        _specs.check_ensemble(networks, function.network.num_parameters)
+        log, worth = None, (0, 1.0)
+        if prior := self._prior_rows(settings):
+            log = _logs.checked(prior[0], spec, actions)
+            worth = len(log.reward), prior[1] / len(log.reward)
 
         # Checkpoints are keyed on the names of these two, and of their own attributes.
         self.data = Data(
-            spec, actions.stored_spec, capacity=capacity, sliding_window=sliding_window
+            spec, actions.stored_spec, worth, capacity=capacity, sliding_window=sliding_window
         )
         self.posterior = self._make_posterior(
             Parts(spec, encoder, function, self._settings, optimizer, float(gamma), return_scale),
             posterior_seed,
         )
 
+        members, learner, data = self.posterior.members, self.posterior.learner, self.data
+        if (draws := members.calibrated) is not None:
+            members.refresh = lambda: evidence.refresh(draws, data, learner, members)
+        max_loss = getattr(settings, "max_loss", None)
+        baseline = None if max_loss is None else Baseline(members, max_loss * reward_scale_factor)
+
         if train_step_counter is None:
             train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
         episodes = Episodes(settings.redraw_period, self.posterior.optimism, policy_seed)
-        shown = time_step_spec, action_spec, self.posterior.members, self.posterior.optimism
+        shown = time_step_spec, action_spec, members, self.posterior.optimism, episodes, baseline
         super().__init__(
             *specs,
-            policy=GreedyPolicy(*shown, episodes),
-            collect_policy=ThompsonPolicy(*shown, episodes),
+            policy=GreedyPolicy(*shown),
+            collect_policy=ThompsonPolicy(*shown),
             train_sequence_length=None if replay_size is None else self._n_step_update + 1,
             debug_summaries=debug_summaries,
             train_step_counter=train_step_counter,
@@ -162,6 +177,9 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         )
         # Apart from the rest, so that an eager `train` builds only the form that it meets.
         self._compiled_learn = tf.function(self._learn_from_store, autograph=False)
+        self._compiled_rows = tf.function(self._take_rows, autograph=False, reduce_retracing=True)
+        if log is not None:
+            self._fit(log, progress=False)
 
     @property
     def settings(self) -> Any:
@@ -174,7 +192,11 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         return self.data.store
 
     def q_values(self, observations: Any, actions: Any = None) -> tf.Tensor:
-        """Each member's values in the rewards' units.
+        """Draws from the posterior over the values, in the rewards' units.
+
+        A value is the return of an action and of `policy` after it. The first call after an update
+        works the posterior out from the store, which takes up to a few seconds. BootDQN and the
+        papers' presets give their networks' values, which make no calibrated interval.
 
         Args:
           observations: A batch.
@@ -187,13 +209,28 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         """
         return self.policy.q_values(observations, actions)
 
+    def visits(self, observations: Any) -> tf.Tensor:
+        """The effective count of each action, `[batch, actions]`, as of the last update.
+
+        On a table it is the number of visits. Elsewhere like states count for each other. An array
+        or a float has a column for each choice of each entry.
+        """
+        if (exploration := self.posterior.learner.exploration) is None:
+            raise ValueError("This agent keeps no counts. Use DP-DQN or SMC-DQN on its defaults.")
+        observations = _conform(observations, self.time_step_spec.observation, "observations")
+        return exploration.tally.visits(exploration.encoder(observations).vectors)
+
     def fit(
-        self, transitions: tr.Transition, *, progress: bool = True, min_updates: int = 12
+        self,
+        transitions: tr.Transition,
+        *,
+        progress: bool = True,
+        min_updates: int = _logs.FEWEST_UPDATES,
     ) -> tf_agent.LossInfo:
         """Stores logged transitions, and learns from all that it holds until the values settle.
 
-        What the log never tried counts against an action, so `policy` keeps to what it shows.
-        `train` may follow, and the agent then explores as usual.
+        `policy` then leaves the logged behaviour only where a lower quantile of the gain is above
+        0. If `train` follows, the agent explores as usual, or within `max_loss` of this policy.
 
         Args:
           transitions: NumPy arrays, with rows in any order. Each row is one step, with the action
@@ -207,8 +244,15 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         check_count("min_updates", min_updates)
         if self._replay_size is not None or not getattr(self._settings, "guided", True):
             raise ValueError("fit needs an agent without replay_size= and without guided=False.")
-        spec, learner = self.time_step_spec.observation, self.posterior.learner
-        batch = _logs.checked(transitions, spec, learner.encoder.actions)
+        spec = self.time_step_spec.observation
+        return self._fit(
+            _logs.checked(transitions, spec, self.policy.actions), progress, min_updates
+        )
+
+    def _fit(
+        self, batch: tr.Transition, progress: bool, min_updates: int = _logs.FEWEST_UPDATES
+    ) -> tf_agent.LossInfo:
+        learner, members = self.posterior.learner, self.posterior.members
         self._add_log(batch._replace(reward=self._reward_scale_factor * batch.reward))
         sample = self.store.read(stratified(self.store.size, 1024, (0, 0))[0])
 
@@ -225,6 +269,9 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
             return measure()[:3]
 
         _logs.settle(update, min_updates, progress)
+        evidence.make_cautious(self.data, learner, members)
+        if self.policy.baseline is not None:
+            self.policy.baseline.set_to_greedy()
         loss, _, _, spread = tf.unstack(measure())
         return tf_agent.LossInfo(loss, {"q_spread": spread} | self._diagnostics())
 
@@ -247,13 +294,19 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         """Of the built-in network's hidden layers: two, or one after a torso."""
         return default_width(num_inputs)
 
+    def _prior_rows(self, settings: Any) -> tuple[tr.Transition, float] | None:
+        """Transitions that are prior knowledge, and for how many real ones they count in all."""
+        return None
+
     @abc.abstractmethod
     def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Posterior:
         """The algorithm."""
 
     def _train(self, experience: Any, weights: Any = None) -> tf_agent.LossInfo:
-        leaves = _specs.train_leaves(experience, weights, self.collect_data_spec, self._replay_size)
-        loss, extra, is_due = self._compiled_train(leaves)
+        if isinstance(experience, tr.Transition):
+            loss, extra, is_due = self._compiled_rows(self._rows(experience, weights))
+        else:
+            loss, extra, is_due = self._compiled_train(self._leaves(experience, weights))
         if self._replay_size is None:
             when(is_due, lambda: self.store.observations.in_cheapest_form(self._compiled_learn))
         extra |= self._diagnostics()
@@ -264,9 +317,29 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         self, experience: Any, weights: Any = None, training: bool = False
     ) -> tf_agent.LossInfo:
         """The mean values' mean squared TD error on `experience`, before learning from it."""
-        leaves = _specs.train_leaves(experience, weights, self.collect_data_spec, self._replay_size)
-        loss, extra = self._compiled_loss(leaves)
+        if isinstance(experience, tr.Transition):
+            loss, extra = self._errors(self._rows(experience, weights))
+        else:
+            loss, extra = self._compiled_loss(self._leaves(experience, weights))
         return tf_agent.LossInfo(loss, extra | self._diagnostics())
+
+    def _leaves(self, experience: Any, weights: Any) -> list[tf.Tensor]:
+        return _specs.train_leaves(experience, weights, self.collect_data_spec, self._replay_size)
+
+    def _rows(self, rows: tr.Transition, weights: Any) -> tr.Transition:
+        if self._replay_size is not None or weights is not None:
+            raise ValueError("A Transition is new data, so it takes no weights and no replay_size.")
+        batch = _logs.checked_in_any_mode(
+            rows, self.time_step_spec.observation, self.policy.actions
+        )
+        return batch._replace(reward=self._reward_scale_factor * batch.reward)
+
+    def _take_rows(self, batch: tr.Transition) -> tuple[tf.Tensor, Any, tf.Tensor]:
+        loss, extra = self._errors(batch)
+        with tf.control_dependencies([loss, self.data.add_log(batch)]):
+            self._observe(batch)
+            self.train_step_counter.assign_add(1)
+        return loss, extra, self.posterior.is_due(self.data)
 
     def _diagnostics(self) -> dict[str, tf.Tensor]:
         return {name: value.read_value() for name, value in self.posterior.diagnostics.items()}

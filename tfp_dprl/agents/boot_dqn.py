@@ -1,6 +1,7 @@
 """Bootstrapped DQN, with or without randomized prior functions: both papers' baseline."""
 
 import dataclasses
+from typing import Any
 
 import tensorflow as tf
 
@@ -131,7 +132,7 @@ class _WithPriors(Members):
         return self.network(batch, self.prior.widened(batch))
 
 
-def _random_networks(encoder: Encoder, settings: BootDqnSettings, seed: tf.Tensor) -> QNetwork:
+def _random_networks(encoder: Encoder, settings: Any, seed: tf.Tensor) -> QNetwork:
     """They see the scaled inputs and no torso, so training does not change them."""
     function = QFunction(encoder, [_WIDTH, _WIDTH], architecture="plain")
     head = function.network.initial_parameters(settings.num_members, seed=seed)

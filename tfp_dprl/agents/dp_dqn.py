@@ -35,7 +35,9 @@ class DpDqnAgent(EnsembleAgent):
       base_measure: Where prior mass goes: `rl.SeenStates`, `rl.OneHotStates`, `rl.BoxStates`,
         `rl.SpecStates`, a TFP distribution over observations, or a joint one over a dict with
         the fields of `rl.Transition`, in the rewards' own units. By default everywhere, or
-        under the other losses `rl.SeenStates()`.
+        under the other losses `rl.SeenStates()`. Or an `rl.Transition` from a simulator or an old
+        system, whose rows are together worth `concentration` real ones. The constructor then
+        stores and fits them, and they take the place of the prior's optimism.
       prior_actions: A TFP distribution over the actions of prior atoms, as the environment takes
         them; a draw beyond the bounds is dropped. By default they are uniform. With it,
         `base_measure` is by default `rl.SeenStates()`.
@@ -46,15 +48,30 @@ class DpDqnAgent(EnsembleAgent):
     def __init__(
         self,
         *args: Any,
-        base_measure: States | tfp.distributions.Distribution | None = None,
+        base_measure: States | tr.Transition | tfp.distributions.Distribution | None = None,
         prior_actions: tfp.distributions.Distribution | None = None,
         **kwargs: Any,
     ) -> None:
         self._prior = lambda: (base_measure, prior_actions)  # They are not the agent's state.
         super().__init__(*args, **kwargs)
 
+    def _prior_rows(self, settings: Any) -> tuple[tr.Transition, float] | None:
+        rows, actions = self._prior()
+        if not isinstance(rows, tr.Transition):
+            return None
+        if actions is not None:
+            raise ValueError("This base_measure has actions itself; leave out prior_actions.")
+        if settings.loss != "balanced" or self._replay_size or not settings.concentration:
+            raise ValueError(
+                "A Transition as base_measure needs a concentration above 0, the default loss, and "
+                "no replay_size. Otherwise give a joint TFP distribution over its fields."
+            )
+        return rows, settings.concentration
+
     def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Posterior:
         settings, (states, actions) = parts.settings, self._prior()
+        if isinstance(states, tr.Transition):
+            return DpDraws(parts, None, seed, is_optimistic=False)
         if states is None and settings.loss == "balanced" and actions is None:
             return DpDraws(parts, None, seed)
         base = BaseMeasure(
@@ -80,15 +97,22 @@ class DpDraws(Posterior):
 
     members: deviations.DirichletDeviations
 
-    def __init__(self, parts: Parts, base: BaseMeasure | None, seed: tf.Tensor) -> None:
+    def __init__(
+        self, parts: Parts, base: BaseMeasure | None, seed: tf.Tensor, *, is_optimistic: bool = True
+    ) -> None:
         settings, (learner_seed, exploration_seed) = parts.settings, _seeds.split(seed)
         self.exploration = parts.exploration(
-            settings.prior_reward, exploration_seed, base, probes=settings.num_members
+            settings.prior_reward, exploration_seed, base, None if is_optimistic else 0.0
         )
         super().__init__(parts.learner(learner_seed, exploration=self.exploration), settings)
         self._base, values, counts = lambda: base, self.learner.values, self.exploration.counts
         self.members = deviations.DirichletDeviations(
-            parts.encoder, settings.num_members, values.target, values.average, counts
+            parts.encoder,
+            min(settings.num_members, constants.PROBES),
+            settings.num_members,
+            values.target,
+            values.average,
+            counts,
         )
         self.pulls = tf.Variable(tf.transpose(self.members.shifts, [1, 0, 2]), trainable=False)
         self.diagnostics["prior_mass"] = tf.Variable(0.0, trainable=False)
@@ -122,13 +146,13 @@ class DpDraws(Posterior):
         if not settings.random_weights:
             return
         rows = tf.range(tf.size(counts))
-        draw = BayesianBootstrap(rows).sample_factored(settings.num_members, seed=learner.seeds())
+        draw = BayesianBootstrap(rows).sample_factored(self.members.count, seed=learner.seeds())
         weights = tf.exp(draw.data_log_weights) * tf.cast(tf.size(rows), tf.float32)
         batch = batch._replace(reward=learner.limited(batch.reward, leverage))
         errors = learner.errors(learner.values.target, batch)[0][0]
         noise = tf.transpose((weights - 1) * tf.sqrt(counts) * errors)
         features = self.exploration.counts.features(encoder(batch.observation).vectors)
-        noise = tf.ensure_shape(noise, [None, settings.num_members])
+        noise = tf.ensure_shape(noise, [None, self.members.count])
         self.pulls.assign(deviations.pulls(features, encoder.actions.nearest(batch.action), noise))
         if settings.concentration:
             pooled = tf.norm(tf.cast(errors * tf.sqrt(counts / tf.reduce_sum(counts)), tf.float64))
@@ -139,7 +163,7 @@ class DpDraws(Posterior):
         typical = self.exploration.typical
         self.members.shifts.assign(deviations.solved(root, self.pulls))
         self.members.gain.assign(deviations.damping(typical))
-        odds = self._settings.concentration * typical
+        odds = (self.optimism.concentration if self.optimism else 0.0) * typical
         self.diagnostics["prior_mass"].assign(odds / (1 + odds))
 
     def _fit_atoms(self, size: tf.Tensor, steps: Any) -> None:

@@ -14,7 +14,7 @@ class DpDqnSettings(ExplorationSettings):
     """The settings of `DpDqnAgent`. Rewards are in units of the return scale.
 
     Attributes:
-      num_members: How many draws from the posterior are kept. The literal loss fits one.
+      num_members: How many draws `q_values` gives; by default 128. The literal loss fits one.
       prior_reward: What a prior atom is worth above the pair's own estimate. Under the literal
         loss, its mean reward.
       random_weights: False draws no weights on the data, which leaves optimism alone.
@@ -30,7 +30,6 @@ class DpDqnSettings(ExplorationSettings):
       surprise_scale: Under the revised loss, the TD error at which a transition counts in full.
     """
 
-    num_members: int = 8
     prior_reward: float = 12.0
     random_weights: bool = True
     loss: str = "balanced"
@@ -38,6 +37,10 @@ class DpDqnSettings(ExplorationSettings):
     prior_reward_std: float = 0.3
     precondition: bool = False
     surprise_scale: float = 1.0
+
+    @property
+    def has_networks(self) -> bool:
+        return False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -22,7 +22,7 @@ tfd = tfp.distributions
 class SmcDqnAgent(EnsembleAgent):
     """Algorithm 3 of van der Vaart, Yorke-Smith and Spaan (2024).
 
-    The members are weighted particles of a posterior over the values, given the data and the
+    Weighted particles follow a posterior over the values, given the data and the
     targets. When either changes, tempered SMC carries them to the new posterior. Each episode
     follows one particle. By default a particle is a linear correction to a fitted network, the
     guide. With `guided=False` it is a whole network, as in the paper.
@@ -61,8 +61,8 @@ class SmcDqnAgent(EnsembleAgent):
 
     @property
     def member_weights(self) -> tf.Tensor:
-        """The weight of each member in `q_values`, `[members]`. They sum to 1."""
-        return tf.nn.softmax(self.posterior.members.log_weights)
+        """The weight of each member in `q_values`, `[members]`. With the guide they are equal."""
+        return self.posterior.members.q_weights()
 
     def _default_width(self, num_inputs: int) -> int:
         return super()._default_width(num_inputs) if self._settings.guided else self._settings.width

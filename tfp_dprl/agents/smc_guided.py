@@ -8,16 +8,16 @@ import tensorflow_probability as tfp
 
 from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds, smc
-from tfp_dprl._graph import when
 from tfp_dprl.agents._posterior import Parts, Posterior
 from tfp_dprl.agents._tempering import Choices, Tempering, standstill
 from tfp_dprl.learning import deviations
 from tfp_dprl.learning.counts import products_by_choice
 from tfp_dprl.learning.learner import Sample
 from tfp_dprl.learning.linear_posterior import LinearPosterior, noise_by_action
-from tfp_dprl.learning.propagation import PropagatedDeviations, Propagation
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.sampling import Sampler, View
+
+_ROUNDING = 1e-5  # By which features differ between batches. It must not make a sum indefinite.
 
 
 class _Rows(NamedTuple):
@@ -44,27 +44,27 @@ class _Rows(NamedTuple):
 class GuidedParticles(Posterior):
     """Each particle is a linear model, on the counts' features, of the guide's TD errors.
 
-    A member's value is the guide's, plus its particle's, plus that of the steps ahead.
+    A member's value is the guide's plus its particle's.
 
     Attributes:
       points: `[particles, actions * features]`, in coordinates that whiten the posterior.
       weights: The same in the prior's deviations, where the ablations start from.
     """
 
-    members: PropagatedDeviations
+    members: deviations.MeanAndDeviations
 
     def __init__(self, parts: Parts, choices: Choices, seed: tf.Tensor) -> None:
-        settings, count = parts.settings, parts.settings.num_members
+        settings = parts.settings
+        count = min(settings.num_particles, settings.num_members)
         learner_seed, exploration_seed, points_seed = _seeds.split(seed, 3)
         self.exploration = parts.exploration(settings.prior_mean, exploration_seed)
         super().__init__(parts.learner(learner_seed, exploration=self.exploration), settings)
         guide, counts = self.learner.values, self.exploration.counts
-        self.members = PropagatedDeviations(
-            parts.encoder, count, guide.target, guide.average, counts
+        self.members = deviations.MeanAndDeviations(
+            parts.encoder, count, settings.num_members, guide.target, guide.average, counts
         )
         if not settings.act_by_weight:
             self.members.acting_log_weights = tf.Variable(tf.zeros([count]), trainable=False)
-        self.propagation = Propagation(self.members, parts.gamma)
         self._choices, self._tempering = lambda: choices, Tempering(settings, choices)
         self.diagnostics = {**self.diagnostics, **self._tempering.diagnostics}
         size = math.prod(counts.probes.shape[:2])
@@ -88,9 +88,6 @@ class GuidedParticles(Posterior):
         path, end = self._paths(before, after)
         state = self._tempering.step(state, path, end, self._kernel, learner.seeds())
         self.members.log_weights.assign(state.log_weights)
-        when(
-            is_rescaled | self.propagation.is_due(data), lambda: self.propagation.fit(data, sampler)
-        )
         self._show(state.particles, after)
 
     def update_from_sample(self, sample: Sample) -> None:
@@ -101,7 +98,7 @@ class GuidedParticles(Posterior):
             batch, weights = sample.first_steps()
             rows, counts = self._rows(batch, 1.0), weights * sample.size / tf.reduce_sum(weights)
             noise = self._noise(rows, counts, self.exploration.typical)
-            gram = tf.cast(sample.size / learner.sampled, tf.float64) * self.exploration.tally.gram
+            gram = self.exploration.tally.factor * self.exploration.tally.gram
             posterior = LinearPosterior(gram, rows.pull(weights), noise, learner.unseen_spread())
             _, end = self._paths(posterior, posterior)
             points = self._tempering.move(
@@ -128,8 +125,7 @@ class GuidedParticles(Posterior):
         weights, gram = tf.minimum(counts, 1.0), self.exploration.tally.gram.value()
         features = tf.cast(rows.features[:num_new], tf.float64)
         present, added = products_by_choice(features, features, rows.places[:num_new])
-        # Features differ by a rounding from batch to batch, which must not make this indefinite.
-        earlier = tf.tensor_scatter_nd_sub(gram, present[:, None], (1 - 1e-5) * added)
+        earlier = tf.tensor_scatter_nd_sub(gram, present[:, None], (1 - _ROUNDING) * added)
         return (
             LinearPosterior(earlier, rows.pull(tf.where(is_new, 0.0, weights)), *scales),
             LinearPosterior(gram, rows.pull(weights), *scales),
@@ -185,6 +181,5 @@ class GuidedParticles(Posterior):
         self.points.assign(points)
         weights = posterior.restore(points)
         self.weights.assign(posterior.flat(weights))
-        shifts = self.members.shifts.assign(posterior.shifts(weights))
-        self.members.ahead.assign(self.propagation(shifts))
+        self.members.shifts.assign(posterior.shifts(weights))
         self.members.gain.assign(deviations.damping(self.exploration.typical))

@@ -11,7 +11,9 @@ class SmcDqnSettings(ExplorationSettings):
     """The settings of `SmcDqnAgent`. Values are in units of the return scale.
 
     Attributes:
-      num_members: The number of particles.
+      num_members: How many draws `q_values` gives; by default 128. Without the guide they are the
+        particles, by default 10.
+      num_particles: With the guide, unless `num_members` is less.
       guided: A particle is a linear correction to a network that gradient descent fits. Otherwise
         it is a whole network, and Algorithm 3 makes a step for each `refit_period` transitions, and
         another, with new targets, for each `target_period`.
@@ -47,6 +49,7 @@ class SmcDqnSettings(ExplorationSettings):
       own_minibatches: Give each particle its own minibatch in a kernel step.
     """
 
+    num_particles: int = 10
     prior_mean: float = 12.0
     width: int = 64
     prior_input_std: float | None = None
@@ -69,12 +72,22 @@ class SmcDqnSettings(ExplorationSettings):
     exact_rows: int = 512
     own_minibatches: bool = False
 
+    @property
+    def has_networks(self) -> bool:
+        return not self.guided
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("prior_network_std", "step_size"):
             check_number(name, getattr(self, name), positive=True)
         check_number("temperature", self.temperature, low=0)
-        for name in ("num_moves", "num_final_moves", "max_target_updates", "width"):
+        for name in (
+            "num_moves",
+            "num_final_moves",
+            "max_target_updates",
+            "width",
+            "num_particles",
+        ):
             check_count(name, getattr(self, name))
         check_count("max_stages", self.max_stages, high=65_536)
         check_count("exact_rows", self.exact_rows, high=2**20)

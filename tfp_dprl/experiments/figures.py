@@ -32,6 +32,18 @@ def one_run(summary: Mapping[str, Any], returns: Sequence[float]) -> Figure:
     return figure
 
 
+def log_value(result: Mapping[str, Any], draws: np.ndarray) -> Figure:
+    figure = _figure(f"The policy's value, from {result['transitions']:,} logged transitions", 7, 4)
+    ax, (low, *_, high) = figure.subplots(), result["quantiles"].values()
+    margin = (high - low) / 2 or 1.0  # The tails may be far longer.
+    ax.hist(draws, 40, range=(low - margin, high + margin), color="0.6")
+    ax.axvspan(low, high, alpha=0.2, label=f"90% interval, {low:.4g} to {high:.4g}")
+    ax.axvline(result["mean"], color="0.1", label=f"mean {result['mean']:.4g}")
+    ax.set(xlabel=f"Return, discounted by {result['gamma']:g}", ylabel="Draws")
+    ax.legend(title=f"The prior's share is {result['prior_share']:.1%}")
+    return figure
+
+
 def for_report(results: Sequence[Result]) -> Iterator[tuple[str, Figure]]:
     """Each figure with its name. An agent has the same colour in all of them."""
     agents = sorted({result.agent for result in results})

@@ -66,6 +66,11 @@ class Check:
         return step
 
 
+def check_seed(seed: int) -> None:
+    if type(seed) is not int or not 0 <= seed < MOST_SEEDS:
+        raise ValueError(f"seed must be a whole number from 0 to 2**31 - 1, got {seed!r}.")
+
+
 def environment(task: names.Task, description: Mapping[str, Any], seed: int) -> Any:
     """It shows what the run's did, and has its layout, such as Deep Sea's map, with other noise."""
     frames, mask = description["frame_stack"], description["mask"]

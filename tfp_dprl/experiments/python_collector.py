@@ -31,10 +31,14 @@ class PythonCollector:
 
     A frame says whether its step ended the episode, and the agent cannot be told otherwise later.
     So with `holds_back`, an open episode's newest frame waits: a failure or a resume may end it.
+    Without `resumes`, so does every pause.
     """
 
-    def __init__(self, copies: Sequence[Any], policy: Any, *, holds_back: bool) -> None:
+    def __init__(
+        self, copies: Sequence[Any], policy: Any, *, holds_back: bool, resumes: bool = True
+    ) -> None:
         self.trackable, self.failed_steps, self._has_failed = tf.Module(), 0, False
+        self._resumes = resumes
         self.lag = len(copies) * holds_back
         self._copies, self._act = copies, collecting.actor(policy, len(copies))
         self._spec = policy.time_step_spec.observation
@@ -72,8 +76,8 @@ class PythonCollector:
         return self._hand_over(keep=int(self.lag > 0 and self._is_open()))
 
     def pause(self, *, flush: bool) -> collecting.Collected | None:
-        can_go_on = not self._is_open() or all(copy.is_restorable for copy in self._copies)
-        if self._has_failed or not can_go_on:
+        can_go_on = self._resumes and all(copy.is_restorable for copy in self._copies)
+        if self._has_failed or (self._is_open() and not can_go_on):
             self._cut()
         return self._hand_over(keep=int(self._is_open() and not flush))
 

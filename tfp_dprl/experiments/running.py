@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 import tfp_dprl
-from tfp_dprl import _progress
 from tfp_dprl.experiments import (
     artifacts,
     checkpoints,
@@ -29,6 +29,7 @@ from tfp_dprl.experiments import (
 )
 from tfp_dprl.experiments.config import OF_ROOM, RunConfig, completed, describe
 from tfp_dprl.experiments.episode_log import EpisodeLog
+from tfp_dprl.experiments.loop import Evaluator, Loop, Progress
 from tfp_dprl.experiments.training import Training
 from tfp_dprl.experiments.watching import Watch
 from tfp_dprl.replay import store
@@ -107,11 +108,14 @@ def run(
 
 def is_complete(description: dict[str, Any], outcome: dict[str, Any]) -> bool:
     """Whether a run with this summary has done all that `description` asks."""
-    is_solved = all(outcome.get(name) for name in deep_sea.MILESTONES)
     is_over = any(
         outcome[unit] >= description[unit] for unit in _LIMITS if description[unit] is not None
     )
-    return is_over or (description["until_solved"] and is_solved)
+    return is_over or _is_solved(description, outcome)
+
+
+def _is_solved(description: dict[str, Any], outcome: dict[str, Any]) -> bool:
+    return description["until_solved"] and all(outcome.get(name) for name in deep_sea.MILESTONES)
 
 
 def continued(config: RunConfig, wanted: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
@@ -143,7 +147,6 @@ class _Session:
     ) -> None:
         self._folder, self._description, self._training = folder, description, training
         self._versions = _versions(description["environment_family"])
-        self._rows: list[dict[str, Any]] = []
         self._is_exported = False  # Whether policy/ holds the agent as it is now.
         saved = {}
         if checkpoints.exists(folder) or (
@@ -151,61 +154,66 @@ class _Session:
         ):
             saved = checkpoints.restore(folder, training.variables, training.migrate, repair=True)
             training.set_state(saved["training"])
-            self._rows = saved["rows"]
-        self._logged_steps = sum(row["steps"] for row in self._rows)
+        self._milestones, self._watch = (
+            deep_sea.Milestones(description),
+            Watch(description, training),
+        )
+        self._evaluator = Evaluator(
+            description["evaluate_every"],
+            self._watch.environment,
+            lambda policy: artifacts.write_policy(policy, folder / folders.BEST_POLICY),
+            saved.get("evaluations", []),
+        )
+        self._loop = Loop(
+            training,
+            description,
+            self._evaluator,
+            saved.get("rows", []),
+            self._record,
+            self._is_solved,
+        )
+        self._rows = self._loop.rows
         self._saved_at = len(self._rows) if checkpoints.exists(folder) else None
-        self._milestones = deep_sea.Milestones(description)
         for row in self._rows:
             self._milestones.add(row["totals"])
-        self._watch = Watch(folder, description, training, saved.get("evaluations", []))
+        if self._evaluator.evaluations:  # Without any that came after the checkpoint.
+            self._write_evaluations()
         self.write_summary("running")
         self._log = EpisodeLog(folder, self._rows, training.totals)
 
     def play(self, stop: threading.Event, checkpoint_seconds: float, progress: bool) -> None:
         due = time.monotonic() + checkpoint_seconds
-        budget = self._description["steps"]
-        unit = "episodes" if budget is None else "steps"
-        with _progress.bar(
-            progress,
-            total=max(self._description[unit], self._played()[unit]),
-            initial=self._played()[unit],
-            unit=f" {unit}",
-            dynamic_ncols=True,
-            mininterval=0.5,
-        ) as bar:
-            while not self._is_complete() and not stop.is_set():
-                before = self._played()
-                with self._room():
-                    row = self._training.advance(budget - before["steps"] if budget else None)
-                if row:
-                    self._record(row)
-                    bar.set_postfix_str(f"return {row['return']:.3g}", refresh=False)
-                now = self._played()
-                bar.update(now[unit] - before[unit])
-                self._watch.evaluate_if_due(before["steps"], now["steps"], now["episodes"])
-                if time.monotonic() >= due:
-                    self.save()
-                    due = time.monotonic() + checkpoint_seconds
-        self._pause()
+
+        def write(now: Progress) -> None:
+            nonlocal due
+            if now.evaluation:
+                self._write_evaluations()
+            if time.monotonic() >= due:
+                self.save()
+                due = time.monotonic() + checkpoint_seconds
+
+        with self._room():
+            self._loop.play([write], stop.is_set, progress)
 
     def finish(self) -> dict[str, Any]:
         self.save()
-        status = "finished" if self._is_complete() else "interrupted"
+        status = "finished" if self._loop.is_complete() else "interrupted"
         returns = [row["return"] for row in self._rows]
         artifacts.write(self._folder, self._training, self._summary(status), returns)
         self._is_exported = True
         if status == "finished" and self._training.last_chunk is not None:
-            self._watch.check_returns(self._rows, self._played()["steps"])
+            self._watch.check_returns(self._rows, self._loop.played()["steps"])
         return self.write_summary(status)
 
     def fail(self, error: Exception) -> str:
         """Saves what is sound: the run, or its last good policy. Returns what went wrong where."""
         training = self._training
-        step = self._played()["steps"] + training.steps_into_failure
+        step = self._loop.played()["steps"] + training.steps_into_failure
         mishaps = []
         try:
             if not (training.is_torn or training.refused):
-                self._pause()
+                with self._room():
+                    self._loop.pause()
                 self.save()
         except Exception as mishap:  # It must not hide the first error.
             mishaps.append(f" No checkpoint was saved: {describe_error(mishap)}")
@@ -228,12 +236,9 @@ class _Session:
             artifacts.write_policy(training.agent.policy, self._folder / folders.POLICY)
             self._is_exported = True
 
-    def _pause(self) -> None:
-        is_spent = self._played()["steps"] >= (self._description["steps"] or math.inf)
-        with self._room():
-            self._training.pause(flush=is_spent)
-        while self._training.ended and not self._is_complete():
-            self._record(self._training.ended.pop(0))
+    def _write_evaluations(self) -> None:
+        table = pd.DataFrame(self._evaluator.evaluations).to_csv(index=False, float_format="%.7g")
+        files.write(self._folder / folders.EVALUATIONS, table.encode())
 
     def write_summary(self, status: str, **more: Any) -> dict[str, Any]:
         summary = self._summary(status) | more
@@ -262,31 +267,19 @@ class _Session:
             ) from error
 
     def _record(self, row: dict[str, Any]) -> None:
-        self._rows.append(row)
-        self._logged_steps += row["steps"]
         self._log.add(row)
         self._milestones.add(row["totals"])
-        if tf.summary.should_record_summaries():
-            for name in ("return", "steps"):
-                tf.summary.scalar(f"Episode/{name}", row[name], step=len(self._rows))
 
-    def _played(self) -> dict[str, int]:
-        steps = self._logged_steps + self._training.episode["steps"]
-        return {"episodes": len(self._rows), "steps": steps}
-
-    def _is_complete(self) -> bool:
-        outcome = {**self._played(), **self._milestones.reached}
-        if self._training.ended:  # Their steps have been played, so they are logged too.
-            outcome["steps"] = -1
-        return is_complete(self._description, outcome)
+    def _is_solved(self) -> bool:
+        return _is_solved(self._description, self._milestones.reached)
 
     def save(self) -> None:
         data: dict[str, Any] = {"training": self._training.get_state(), "rows": self._rows}
-        data["evaluations"] = self._watch.evaluations
+        data["evaluations"] = self._evaluator.evaluations
         data["summary"] = self._summary("running") | {"checkpoint_episode": len(self._rows)}
         checkpoints.save(self._folder, self._training.variables, data)
         self._saved_at = len(self._rows)
-        self._watch.check_values(self._rows, self._played()["steps"])
+        self._watch.check_values(self._rows, self._loop.played()["steps"])
         self.write_summary("running")
 
     def _summary(self, status: str) -> dict[str, Any]:
@@ -296,14 +289,14 @@ class _Session:
         return {
             "format_version": folders.FORMAT_VERSION,
             "status": status,
-            **self._played(),
+            **self._loop.played(),
             "seconds": round(sum(row["seconds"] for row in [*self._rows, unfinished]), 3),
             "recent_return": sum(recent) / len(recent) if recent else None,
             "unfinished_return": unfinished["return"] if is_open else None,
             **self._milestones.reached,
             "checkpoint_episode": self._saved_at,
             "policy_is_current": self._is_exported,
-            "best_evaluation": self._watch.best,
+            "best_evaluation": self._evaluator.best,
             "warnings": list(self._watch.warnings.values()),
             "config": self._description,
             "versions": self._versions,

@@ -82,6 +82,16 @@ def _own_environment(folder: pathlib.Path, run: dict[str, Any], function: str) -
     raise UnnamedEnvironment(folder, name, f"{function}({str(folder)!r}, environment={name!r})")
 
 
+def task_to_play(
+    folder: pathlib.Path, run: dict[str, Any], environment: str | None, function: str
+) -> tuple[str, names.Task]:
+    """The one that the user named, or else the run's own if that is harmless; and its name."""
+    name = _own_environment(folder, run, function) if environment is None else environment
+    return name, config.task_of(run) if name == run["environment"] else names.parse(
+        name, run["seed"]
+    )
+
+
 def evaluate(
     folder: str | os.PathLike[str],
     *,
@@ -108,13 +118,11 @@ def evaluate(
     """
     check_count("episodes", episodes, high=10**7)
     check_count("max_steps", max_steps)
-    if type(seed) is not int or not 0 <= seed < playing.MOST_SEEDS:
-        raise ValueError(f"seed must be a whole number from 0 to 2**31 - 1, got {seed!r}.")
+    playing.check_seed(seed)
     folder = pathlib.Path(folder)
     summary = folders.summary_of_run(folder)
     run = summary["config"]
-    name = _own_environment(folder, run, "evaluate") if environment is None else environment
-    task = config.task_of(run) if name == run["environment"] else names.parse(name, run["seed"])
+    name, task = task_to_play(folder, run, environment, "evaluate")
     renders = task.family == names.GYM
     with contextlib.ExitStack() as stack:
         played = stack.enter_context(playing.environment(task, run, seed))
@@ -151,30 +159,43 @@ def evaluate(
     return result
 
 
-def _policy(
-    folder: pathlib.Path, summary: dict[str, Any], best: bool, played: Any, name: str
-) -> playing.Act:
-    """The SavedModel, or the checkpoint's policy if the run never got to export that."""
+def stored_policy(
+    folder: pathlib.Path, summary: dict[str, Any], best: bool, spec: Any, name: str
+) -> Any:
+    """The SavedModel, or the checkpoint's policy if the run never got to export that.
+
+    Args:
+      spec: Of the observations that it will be given, in the environment of this `name`.
+    """
     path = folder / (folders.BEST_POLICY if best else folders.POLICY)
     if best and not path.exists():
         raise ValueError(f"{folder} has no best policy. A run keeps one with --evaluate-every.")
-    spec = tensor_spec.from_spec(played.observation_spec())
     # Up to 0.2.0 there was no such key, and a failed run may have kept an older export.
     had_stopped = summary["status"] in ("finished", "interrupted")
     is_current = summary.get("policy_is_current", had_stopped or not checkpoints.exists(folder))
-    if not best and not (is_current and path.exists()):
-        own = config.harmless_name(summary["config"]["environment"])
-        policy = load_agent(folder, environment=own or name).policy
-        warnings.warn(
-            f"{folder} has no export of its latest policy, so its checkpoint is played.",
-            _progress.Notice,
-            stacklevel=1,
-        )
-        _check_specs(_layout(policy.time_step_spec.observation), _layout(spec))
-        act = collecting.actor(policy, 1)
-        choose: playing.Act = lambda step: act([step])[0]  # noqa: E731
+    if best or (is_current and path.exists()):
+        return _loaded(path, spec)
+    own = config.harmless_name(summary["config"]["environment"])
+    policy = load_agent(folder, environment=own or name).policy
+    warnings.warn(
+        f"{folder} has no export of its latest policy, so its checkpoint is played.",
+        _progress.Notice,
+        stacklevel=1,
+    )
+    _check_specs(_layout(policy.time_step_spec.observation), _layout(spec))
+    return policy
+
+
+def _policy(
+    folder: pathlib.Path, summary: dict[str, Any], best: bool, played: Any, name: str
+) -> playing.Act:
+    spec = tensor_spec.from_spec(played.observation_spec())
+    policy = stored_policy(folder, summary, best, spec, name)
+    if hasattr(policy, "signatures"):
+        choose = _served(policy, spec)
     else:
-        choose = _served(path, spec)
+        act = collecting.actor(policy, 1)
+        choose = lambda step: act([step])[0]  # noqa: E731
     bounds = played.action_spec()
 
     def checked(step: Any) -> Any:
@@ -189,7 +210,7 @@ def _policy(
     return checked
 
 
-def _served(path: pathlib.Path, spec: Any) -> playing.Act:
+def _loaded(path: pathlib.Path, spec: Any) -> Any:
     try:
         model = saved_models.load(path)
         arguments = model.signatures["action"].structured_input_signature[1]
@@ -200,8 +221,13 @@ def _served(path: pathlib.Path, spec: Any) -> playing.Act:
             f"The policy in {path} cannot be loaded ({type(error).__name__}). Resume the run, "
             "which writes its last policy again."
         ) from error
+    taken = {key: (x.shape[1:].as_list(), x.dtype.name) for key, x in arguments.items()}
+    _check_specs(taken, _layout(spec))
+    return model
+
+
+def _served(model: Any, spec: Any) -> playing.Act:
     layout = _layout(spec)
-    _check_specs({k: (x.shape[1:].as_list(), x.dtype.name) for k, x in arguments.items()}, layout)
 
     def act(step: Any) -> Any:
         leaves = (tf.constant(leaf[None]) for leaf in tf.nest.flatten(step.observation))

@@ -1,23 +1,21 @@
-"""Keeping an eye on a run: scores of its greedy policy, and signs that it has gone wrong."""
+"""Keeping an eye on a run: signs that it has gone wrong."""
 
 import math
-import pathlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
 from tfp_dprl import _progress, _seeds
 from tfp_dprl.environments import masks
-from tfp_dprl.experiments import artifacts, collecting, config, files, folders, playing
-from tfp_dprl.experiments.training import Row, Training
+from tfp_dprl.experiments import config, playing
+from tfp_dprl.experiments.trainer import Row
+from tfp_dprl.experiments.training import Training
 from tfp_dprl.values import actions
 
-_EVALUATION_EPISODES = 10
 _COMPARED_EPISODES = 20
 _MOST_RANDOM_STEPS = 5000
 _FEWEST_STEPS = 500  # Before them, an untrained network's values say nothing.
@@ -28,50 +26,12 @@ class Watch:
     """Nothing here changes what the run learns.
 
     Attributes:
-      evaluations: Each with its `step`, `episode`, `mean_return` and `standard_error`.
       warnings: Those given so far, by their kind.
     """
 
-    def __init__(
-        self,
-        folder: pathlib.Path,
-        description: Mapping[str, Any],
-        training: Training,
-        evaluations: list[Row],
-    ) -> None:
-        self._folder, self._description, self._training = folder, description, training
-        self.evaluations = evaluations
+    def __init__(self, description: Mapping[str, Any], training: Training) -> None:
+        self._description, self._training = description, training
         self.warnings: dict[str, str] = {}
-        self._act: Any = None
-        if evaluations:  # Without any that came after the checkpoint.
-            self._write()
-
-    @property
-    def best(self) -> Row | None:
-        """Of equal ones, the latest."""
-        ranked = sorted(self.evaluations, key=lambda row: row["mean_return"])
-        return ranked[-1] if ranked else None
-
-    def evaluate_if_due(self, before: int, steps: int, episodes: int) -> None:
-        """Is called whenever the run has gone from `before` to `steps` steps."""
-        every = self._description["evaluate_every"]
-        if not every or steps // every == before // every:
-            return
-        policy = self._training.agent.policy
-        self._act = self._act or collecting.actor(policy, 1)
-        with self._environment() as environment:
-            found = [
-                playing.play(environment, lambda step: self._act([step])[0], playing.MOST_STEPS)
-                for _ in range(_EVALUATION_EPISODES)
-            ]
-        mean, error = playing.mean_and_error([episode.total for episode in found])
-        row = {"step": steps, "episode": episodes, "mean_return": mean, "standard_error": error}
-        if self.best is None or mean >= self.best["mean_return"]:
-            artifacts.write_policy(policy, self._folder / folders.BEST_POLICY)
-        self.evaluations.append(row)  # Only now, or a failed export would pass for this policy.
-        self._write()
-        if tf.summary.should_record_summaries():
-            tf.summary.scalar("Evaluation/return", mean, step=steps)
 
     def check_values(self, rows: Sequence[Row], steps: int) -> None:
         """Warns if the latest states' values are far above what any episode could be worth."""
@@ -111,7 +71,7 @@ class Watch:
 
     def _random_returns(self, steps: int) -> list[float]:
         mask, found = self._description["mask"], list[float]()
-        with self._environment() as environment:
+        with self.environment() as environment:
             act = _random_play(environment, mask)
             while steps > 0 and len(found) < _COMPARED_EPISODES:
                 episode = playing.play(environment, act, steps)
@@ -119,17 +79,14 @@ class Watch:
                 steps -= episode.steps
         return found
 
-    def _environment(self) -> Any:
+    def environment(self) -> Any:
+        """A copy that training never sees."""
         return playing.environment(config.task_of(self._description), self._description, 0)
 
     def _warn(self, kind: str, text: str) -> None:
         if kind not in self.warnings:
             self.warnings[kind] = text
             warnings.warn(text, _progress.Notice, stacklevel=1)
-
-    def _write(self) -> None:
-        table = pd.DataFrame(self.evaluations).to_csv(index=False, float_format="%.7g")
-        files.write(self._folder / folders.EVALUATIONS, table.encode())
 
 
 def _random_play(environment: Any, mask: str | None) -> playing.Act:

@@ -59,8 +59,9 @@ class BaseMeasure:
                 raise ValueError("This base_measure draws actions itself; leave out prior_actions.")
         else:
             raise ValueError(
-                "base_measure must be a TFP distribution or one of rl.SeenStates, "
-                f"rl.OneHotStates, rl.BoxStates and rl.SpecStates, got {source!r}."
+                "base_measure must be an rl.Transition, a TFP distribution or one of "
+                f"rl.SeenStates, rl.OneHotStates, rl.BoxStates and rl.SpecStates, "
+                f"got {source!r}."
             )
 
     def sample(

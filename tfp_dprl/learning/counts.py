@@ -59,23 +59,23 @@ class PseudoCounts(tf.Module):
             tf.fill([size, num_actions], 1 / constants.RIDGE), trainable=False
         )
 
-    def in_ranges(self, vectors: Vectors) -> Vectors:
-        return vectors if isinstance(vectors, OneHot) else vectors * self.input_scale.to_ranges
-
     def features(self, vectors: Vectors) -> tf.Tensor:
-        along = tf.squeeze(linear(self.in_ranges(vectors), self.slopes), 0)
+        along = tf.squeeze(linear(self.input_scale.in_ranges(vectors), self.slopes), 0)
         return tf.math.l2_normalize(tf.nn.relu(constants.FEATURE_GAIN * along + self.biases), -1)
 
     def __call__(self, vectors: Vectors) -> Reading:
         features = self.features(vectors)
         errors = project(features, self.probes)
-        if isinstance(entries := self.in_ranges(vectors), OneHot):
-            single = tf.gather(self.inverse_squares, entries.position)
-        else:
-            squares = tf.square(entries)
-            single = tf.gather(self.inverse_squares, tf.argmax(squares, 1, tf.int32))
-            single *= tf.reduce_max(squares, 1, keepdims=True)
-        return Reading(features, errors, tf.maximum(tf.reduce_mean(errors**2, -1), single))
+        probed = tf.reduce_mean(errors**2, -1)
+        return Reading(features, errors, tf.maximum(probed, self.of_largest_entry(vectors)))
+
+    def of_largest_entry(self, vectors: Vectors) -> tf.Tensor:
+        """The leverage under a model of that entry alone."""
+        if isinstance(entries := self.input_scale.in_ranges(vectors), OneHot):
+            return tf.gather(self.inverse_squares, entries.position)
+        squares = tf.square(entries)
+        single = tf.gather(self.inverse_squares, tf.argmax(squares, 1, tf.int32))
+        return single * tf.reduce_max(squares, 1, keepdims=True)
 
 
 def project(features: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
@@ -106,12 +106,17 @@ def ridged_root(gram: tf.Tensor, ridge: float) -> tf.Tensor:
 
 
 class Tally(tf.Module):
-    """The sums behind `counts`: a Gram matrix for each action, and each entry's squares."""
+    """The sums behind `counts`: a Gram matrix for each action, and each entry's squares.
+
+    Attributes:
+      factor: That of the last `publish`.
+    """
 
     def __init__(self, counts: PseudoCounts) -> None:
         super().__init__()
         self.counts, (width, num_actions, _) = counts, counts.probes.shape
         self.gram = tf.Variable(tf.zeros([num_actions, width, width], tf.float64), trainable=False)
+        self.factor = tf.Variable(1.0, dtype=tf.float64, trainable=False)
         self.squares = tf.Variable(tf.zeros_like(counts.inverse_squares, tf.float64), False)
 
     def fade(self, keep: tf.Tensor | float) -> None:
@@ -129,7 +134,7 @@ class Tally(tf.Module):
         present, products = products_by_choice(features, features, places)
         self.gram.scatter_nd_add(present[:, None], products)
         states, choices = tf.range(tf.size(places)) // places.shape[1], tf.reshape(places, [-1])
-        if isinstance(entries := self.counts.in_ranges(vectors), OneHot):
+        if isinstance(entries := self.counts.input_scale.in_ranges(vectors), OneHot):
             pairs = tf.stack([tf.gather(entries.position, states), choices], 1)
             self.squares.scatter_nd_add(pairs, tf.gather(weights, states))
         else:
@@ -139,7 +144,7 @@ class Tally(tf.Module):
 
     def publish(self, seed: tf.Tensor, factor: tf.Tensor | float = 1.0) -> tf.Tensor:
         """Draws the probes, with all counts times `factor`. Returns the Gram matrices' roots."""
-        counts, factor = self.counts, tf.cast(factor, tf.float64)
+        counts, factor = self.counts, self.factor.assign(tf.cast(factor, tf.float64))
         squares = factor * self.squares + constants.RIDGE
         counts.inverse_squares.assign(tf.cast(1 / squares, tf.float32))
         root = ridged_root(factor * self.gram, constants.RIDGE)
@@ -147,3 +152,13 @@ class Tally(tf.Module):
         drawn = tf.linalg.triangular_solve(root, tf.cast(noise, tf.float64), adjoint=True)
         counts.probes.assign(tf.transpose(tf.cast(drawn, tf.float32), [1, 0, 2]))
         return root
+
+    def visits(self, vectors: Vectors) -> tf.Tensor:
+        """`[batch, actions]` counts, from the Gram matrices themselves and not from probes."""
+        root = ridged_root(self.factor * self.gram, constants.RIDGE)
+        features = tf.transpose(tf.cast(self.counts.features(vectors), tf.float64))
+        each = tf.reduce_sum(tf.linalg.triangular_solve(root, features) ** 2, 1)
+        single = self.counts.of_largest_entry(vectors)
+        if not isinstance(vectors, OneHot):
+            single = tf.maximum(tf.cast(tf.transpose(each), tf.float32), single)
+        return tf.nn.relu(1 / single - constants.RIDGE)

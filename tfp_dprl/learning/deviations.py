@@ -6,16 +6,23 @@ times the sum of (weight - 1) x residual x features. So one network serves every
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfp_dprl import _constants as constants
+from tfp_dprl.intervals.model import balanced
 from tfp_dprl.learning.counts import PseudoCounts, project
+from tfp_dprl.values.draws import ValueDraws
 from tfp_dprl.values.members import Members
 from tfp_dprl.values.q_functions import Encoded, Encoder, QNetwork
 
 
 class MeanAndDeviations(Members):
     """Adds a deviation for each member to a network of one member.
+
+    Args:
+      count: Of the members, which explore.
+      num_draws: In `q_values`.
 
     Attributes:
       shifts: `[features, actions, members]`, the deviations as weights on the counts' features.
@@ -26,12 +33,14 @@ class MeanAndDeviations(Members):
         self,
         encoder: Encoder,
         count: int,
+        num_draws: int,
         network: QNetwork,
         greedy: QNetwork,
         counts: PseudoCounts,
     ) -> None:
         super().__init__(encoder, count, network, greedy)
-        self.counts = counts
+        self.counts, self._num_draws = counts, num_draws
+        self.calibrated = ValueDraws(encoder, num_draws)
         self.shifts = tf.Variable(tf.zeros([*counts.probes.shape[:2], count]), trainable=False)
         self.gain = tf.Variable(1.0, trainable=False)
 
@@ -40,15 +49,27 @@ class MeanAndDeviations(Members):
 
     def draws(self, batch: Encoded) -> tf.Tensor:
         """Centred, so that their mean is what the greedy policy follows."""
-        deviations = self._drawn(batch) * (self.count / max(self.count - 1, 1)) ** 0.5
+        deviations = self._deviations(batch) * (self.count / max(self.count - 1, 1)) ** 0.5
         return self.greedy(batch) + (deviations - self.average(deviations))
+
+    def q_values(self, batch: Encoded) -> tf.Tensor:
+        """Without the data, as in an agent with `replay_size`, they are mixtures of the members."""
+        assert self.calibrated is not None
+        mean, mixing = (
+            self.mean(batch),
+            balanced(np.random.default_rng(0), self.count, self._num_draws),
+        )
+        rough = tf.tensordot(
+            np.asarray(mixing.T / self.count**0.5, np.float32), self._deviations(batch), 1
+        )
+        is_current = self.calibrated.made_at[0] == self.updates
+        return tf.where(is_current, self.calibrated(batch, mean), mean + rough)
+
+    def q_weights(self) -> tf.Tensor:
+        return tf.fill([self._num_draws], 1 / self._num_draws)
 
     def exploring(self, batch: Encoded) -> tf.Tensor:
         return self.network(batch) + self.gain * self._deviations(batch)
-
-    def _drawn(self, batch: Encoded) -> tf.Tensor:
-        """The deviations in `draws`."""
-        return self.gain * self._deviations(batch)
 
     def _deviations(self, batch: Encoded) -> tf.Tensor:
         return tf.transpose(project(self.counts.features(batch.vectors), self.shifts), [2, 0, 1])

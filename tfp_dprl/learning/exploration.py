@@ -41,7 +41,6 @@ class Exploration(tf.Module):
         *,
         concentration: float,
         prior_reward: float,
-        num_probes: int,
         base: BaseMeasure | None = None,
         seed: tf.Tensor,
     ) -> None:
@@ -49,7 +48,7 @@ class Exploration(tf.Module):
         own_seed, counts_seed, support_seed, network_seed, draw_seed = _seeds.split(seed, 5)
         self.encoder, self.seeds = encoder, _seeds.Stream(own_seed)
         self._prior_reward, self._base = prior_reward, lambda: base
-        sizes = encoder.input_scale, encoder.actions.count, max(num_probes, constants.PROBES)
+        sizes = encoder.input_scale, encoder.actions.count, constants.PROBES
         self.counts = PseudoCounts(*sizes, counts_seed)
         self.tally, self.draw = Tally(self.counts), _seeds.variable(draw_seed)
         self.rarest, self.typical = (tf.Variable(x, trainable=False) for x in (1.0, 0.0))
@@ -72,7 +71,7 @@ class Exploration(tf.Module):
         rows = tf.where(is_rescaled, store.size, data.new)
 
         def add(ids: tf.Tensor) -> None:
-            self._add(self.tally, data.read(ids), tf.ones_like(ids, tf.float32))
+            self._add(self.tally, data.read(ids), data.worth(ids))
 
         when(is_rescaled, lambda: self.tally.fade(0.0))
         data.newest(rows, block, add)

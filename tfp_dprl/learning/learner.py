@@ -51,6 +51,7 @@ class Learner(tf.Module):
       follows_rewards: Whether the rewards' moments follow the batches that are fitted.
 
     Attributes:
+      given_scale: `return_scale`.
       rescale_at: The amount of data at which the inputs are next rescaled.
       sampled: The weight of all replay samples so far, each faded by its age.
     """
@@ -71,7 +72,7 @@ class Learner(tf.Module):
         super().__init__()
         self.encoder, self.values, self.exploration = encoder, values, exploration
         self.returns, self.seeds = ReturnScale(gamma), _seeds.Stream(seed)
-        self._settings, self._given_scale, self._prior = settings, return_scale, lambda: prior
+        self._settings, self.given_scale, self._prior = settings, return_scale, lambda: prior
         self._follows_rewards = follows_rewards
         self.rescale_at = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.sampled = tf.Variable(0.0, trainable=False)
@@ -81,9 +82,9 @@ class Learner(tf.Module):
 
     def return_scale(self) -> tf.Tensor:
         """The unit in which priors are stated."""
-        if self._given_scale is None and self._settings.normalize:
+        if self.given_scale is None and self._settings.normalize:
             return self.returns.value()
-        return tf.constant(self._given_scale or 1.0, tf.float32)
+        return tf.constant(self.given_scale or 1.0, tf.float32)
 
     def unseen_spread(self) -> tf.Tensor:
         """The prior's deviation of a value of which nothing is known."""
@@ -117,7 +118,7 @@ class Learner(tf.Module):
         `masks` maps `[time, batch]` rows to each member's weight on them.
         """
         settings, store = self._settings, data.store
-        sampler = Sampler(store, settings.rare_share if self.exploration else 0.0)
+        sampler = Sampler(store, settings.rare_share if self.exploration else 0.0, data.worth)
         if self.exploration:
             self.exploration.note_rarest(sampler.priorities)
         length = max(constants.SEQUENCE, settings.lookahead)
@@ -251,7 +252,7 @@ class Learner(tf.Module):
                 returns.follow(batch.reward, batch.weight, fitted.rate(steps))
             fitted.start_at(returns.horizon * returns.moments[0])
         if self.exploration:
-            spread = fitted.units[1] if self._given_scale is None else 0.0
+            spread = fitted.units[1] if self.given_scale is None else 0.0
             self.exploration.set_prior(self.return_scale() + spread, returns.depth, gap)
         return batch
 

@@ -7,8 +7,6 @@ import tensorflow as tf
 from tfp_dprl import _constants as constants
 from tfp_dprl.learning.counts import ridged_root
 
-_SHARPEST = 1e3  # The prior's deviation over the noise's.
-
 
 class LinearPosterior:
     """The Gaussian posterior over weights, which are counted in the prior's deviations.
@@ -27,7 +25,7 @@ class LinearPosterior:
         self, gram: tf.Tensor, pull: tf.Tensor, noise: tf.Tensor, spread: tf.Tensor
     ) -> None:
         self._spread = spread = tf.cast(spread, tf.float64)
-        noise = tf.maximum(tf.cast(noise, tf.float64), spread / _SHARPEST)
+        noise = tf.maximum(tf.cast(noise, tf.float64), spread / constants.SHARPEST)
         sharpness = tf.square(tf.math.divide_no_nan(spread, noise))[:, None, None]
         self._root = ridged_root(sharpness * gram, 1.0)
         pull = tf.math.divide_no_nan(tf.cast(pull, tf.float64)[..., None], spread)

@@ -13,6 +13,7 @@ from tf_agents.utils import nest_utils
 from tfp_dprl._format import Numbered
 from tfp_dprl._graph import require
 from tfp_dprl.learning.optimism import Optimism
+from tfp_dprl.policies.baseline import Baseline
 from tfp_dprl.policies.episodes import Episodes
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.values.actions import Actions, DiscreteActions
@@ -32,10 +33,12 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         members: Members,
         optimism: Optimism | None,
         episodes: Episodes,
+        baseline: Baseline | None = None,
     ) -> None:
         super().__init__(time_step_spec, action_spec, clip=False)
         self._add_format_number()
         self.members, self.optimism, self.episodes = members, optimism, episodes
+        self.baseline = baseline
         self._compiled = _untracked(
             tf.function(self._choose_flat, autograph=False, reduce_retracing=True)
         )
@@ -50,10 +53,19 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         if actions is None and not self._lists_actions:
             raise ValueError("These actions cannot be listed; use q_values(observations, actions).")
         observations = _conform(observations, self.time_step_spec.observation, "observations")
-        if actions is None:
-            return self._values(observations)
-        actions = _conform(actions, self.action_spec, "actions")
-        return self._values(observations, self._stored(actions, observations))
+        stored = None
+        if actions is not None:
+            stored = self._stored(_conform(actions, self.action_spec, "actions"), observations)
+        with tf.control_dependencies(self._refreshed()):
+            return self._values(observations, stored)
+
+    def _refreshed(self) -> list[Any]:
+        """Brings the draws up to date: now, or in a graph once the updates before it are done."""
+        members = self.members
+        if tf.executing_eagerly() or members.calibrated is None:
+            members.refresh()
+            return []
+        return [tf.py_function(lambda _: members.refresh(), [members.updates.read_value()], [])]
 
     def _stored(self, actions: Any, observations: Any) -> tf.Tensor:
         """A user's actions as they are stored, if there is one in range for each observation."""
@@ -110,7 +122,7 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
     def _values(self, observation: Any, stored: tf.Tensor | None = None) -> tf.Tensor:
         """`q_values`, of observations that match the spec and actions as they are stored."""
         batch = self.members.encoder(observation)
-        values, allowed = self.members.draws(batch), batch.allowed
+        values, allowed = self.members.q_values(batch), batch.allowed
         if stored is not None:
             values = self.actions.at(values, stored)
             allowed = self.actions.permits(observation, stored)

@@ -8,6 +8,7 @@ from tf_agents.trajectories import policy_step
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl.policies.base import EnsemblePolicy
+from tfp_dprl.policies.episodes import Episodes
 
 
 class GreedyPolicy(EnsemblePolicy):
@@ -15,6 +16,12 @@ class GreedyPolicy(EnsemblePolicy):
 
     Made by an agent, as its `policy`.
     """
+
+    def frozen(self) -> "GreedyPolicy":
+        """A copy as it is now, which further training does not change."""
+        self.members.refresh()
+        specs = self.time_step_spec, self.action_spec
+        return GreedyPolicy(*specs, self.members.frozen(), None, Episodes(1, None, 0))
 
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
         values = self.members.mean(self.members.encoder(observation))

@@ -36,7 +36,9 @@ class ThompsonPolicy(EnsemblePolicy):
         state = self.episodes.advance(step_type, count, lambda n: self._draw(n, draw_seed))
         scores = self._of_draws(observation, state.draw)
         if self.optimism is None:
-            action = actions.best(scores, observation, tie_seed)
+            action = actions.best(
+                self._guarded(scores[None], observation)[0], observation, tie_seed
+            )
         else:
             reading = self.optimism.counts(self.members.encoder(observation).vectors)
             # A value that keeps leading back to a pair of which little else is known is a guess.
@@ -45,14 +47,17 @@ class ThompsonPolicy(EnsemblePolicy):
             scores -= (
                 doubt * tf.where(state.draw < count, constants.PLAIN_DOUBT * spread, 1.0)[:, None]
             )
-            action = actions.best(scores, observation, tie_seed)
+            action = actions.best(
+                self._guarded(scores[None], observation)[0], observation, tie_seed
+            )
             places = actions.places(action)
             taken = tf.reduce_max(tf.gather(reading.leverage, places, batch_dims=1), 1)
             state = state._replace(
                 has_found=state.has_found | (taken > constants.NEW_LEVERAGE),
                 trail=trail.extended(state.trail, reading, places),
             )
-            action = actions.shifted(action, reading.errors[..., 0])
+            if self.baseline is None:
+                action = actions.shifted(action, reading.errors[..., 0])
         self.episodes.keep(state)
         return action
 
@@ -65,6 +70,9 @@ class ThompsonPolicy(EnsemblePolicy):
         mass = optimism.mass(batch, optimism.counts(batch.vectors).leverage)
         advantages = optimism.advantages(values, batch)
         return tf.concat([advantages, advantages + mass], 0)
+
+    def _guarded(self, scores: tf.Tensor, observation: Any) -> tf.Tensor:
+        return scores if self.baseline is None else self.baseline.guarded(scores, observation)
 
     def _of_draws(self, observation: Any, draw: tf.Tensor) -> tf.Tensor:
         """The scores of each observation under its own draw."""
@@ -80,7 +88,7 @@ class ThompsonPolicy(EnsemblePolicy):
 
     def _draw(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         edges = tf.cumsum(self._chances())[:-1]
-        points = tf.random.stateless_uniform([count, 1], seed)
+        points = _seeds.uniform([count, 1], seed)
         return tf.reduce_sum(tf.cast(points >= edges, tf.int32), 1)
 
     def _distribution(self, time_step: ts.TimeStep, policy_state: Any) -> policy_step.PolicyStep:
@@ -107,7 +115,7 @@ class ThompsonPolicy(EnsemblePolicy):
 
     def _mixture(self, observation: Any, outer: tf.Tensor, rank: int) -> Any:
         """Of each draw's best action."""
-        actions, values = self.actions, self._scores(observation)
+        actions, values = self.actions, self._guarded(self._scores(observation), observation)
         chances = self._chances()
         each = tf.unstack(values, chances.shape[0])
         best = [actions.in_spec(actions.best(own, observation), outer) for own in each]
@@ -119,7 +127,7 @@ class ThompsonPolicy(EnsemblePolicy):
         self, observation: Any, stored: tf.Tensor | None = None, epsilon: float = 0.0
     ) -> tf.Tensor:
         """How likely `_serve` is to take each action in `state` 0, or these `stored` ones."""
-        actions, values = self.actions, self._scores(observation)
+        actions, values = self.actions, self._guarded(self._scores(observation), observation)
         chances = actions.chances(tf.concat([values, tf.zeros_like(values[:1])], 0), observation)
         if stored is not None:
             by_row = tf.transpose(chances, [1, 2, 0])
@@ -132,12 +140,17 @@ class ThompsonPolicy(EnsemblePolicy):
     def _serve(
         self, observation: Any, state: tf.Tensor, seed: tf.Tensor, epsilon: float = 0.0
     ) -> tuple[Any, tf.Tensor]:
-        """The form that is exported: `state` is 1 + the episode's draw, or 0 to make one."""
-        actions, (draw_seed, tie_seed) = self.actions, _seeds.split(seed)
+        """The form that is exported: `state` is 1 + the episode's draw, or 0 to make one.
+
+        `seed` has an integer for each row, and no row's action depends on another's.
+        """
+        actions = self.actions
+        draw_seed, tie_seed, coin_seed = (_seeds.by_row(seed, purpose) for purpose in range(3))
         draw = tf.where(state == 0, self._draw(tf.size(state), draw_seed), state - 1)
-        stored = actions.best(self._of_draws(observation, draw), observation, tie_seed)
+        scores = self._guarded(self._of_draws(observation, draw)[None], observation)[0]
+        stored = actions.best(scores, observation, tie_seed)
         if epsilon:
-            coins = tf.random.stateless_uniform(tf.shape(state), _seeds.fold_in(seed, 2))
+            coins = _seeds.uniform(tf.shape(state), coin_seed)
             coins = coins[(..., *[None] * actions.stored_spec.shape.rank)]
             stored = tf.where(coins < epsilon, actions.sample(observation, tie_seed), stored)
         return actions.in_spec(stored, tf.shape(state)), draw + 1

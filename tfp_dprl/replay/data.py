@@ -17,6 +17,9 @@ _LONGEST_WAIT = 1000
 class Data(tf.Module):
     """Stores a stream of frames, and keeps count of what has not been learnt from.
 
+    Args:
+      prior: How many of the first rows are a prior's, and for how many transitions each counts.
+
     Attributes:
       seen: How many transitions have come in all.
       new: How many have come since the last `take_view`.
@@ -24,8 +27,15 @@ class Data(tf.Module):
       unbroken: Steps of each environment since one last did.
     """
 
-    def __init__(self, spec: Any, action_spec: tf.TensorSpec, **room: Any) -> None:
+    def __init__(
+        self,
+        spec: Any,
+        action_spec: tf.TensorSpec,
+        prior: tuple[int, float] = (0, 1.0),
+        **room: Any,
+    ) -> None:
         super().__init__()
+        self._prior_rows, self._prior_worth = prior
         self.store = TransitionStore(spec, action_spec=action_spec, **room)
         self.stream, self.repeats = FrameStream(spec, action_spec), Repeats()
         self.seen, self.new, self.unbroken = (
@@ -51,6 +61,13 @@ class Data(tf.Module):
         self._count(rows, True)
         return rows
 
+    def worth(self, ids: tf.Tensor) -> tf.Tensor:
+        """For how many transitions each of these rows counts."""
+        if not self._prior_rows:
+            return tf.ones_like(ids, tf.float32)
+        is_prior = self.seen - tf.cast(self.store.age(ids), tf.int64) <= self._prior_rows
+        return tf.where(is_prior, self._prior_worth, 1.0)
+
     def is_due(self, period: int) -> tf.Tensor:
         """Whether an episode has ended or `period` steps have come, and they are worth an update.
 
@@ -65,7 +82,7 @@ class Data(tf.Module):
         new, ended = tf.cast(self.new, tf.int32), self.ended | is_log
         self.new.assign(0)
         self.ended.assign(False)
-        return View(self.store, by_position, new, self.seen.read_value(), ended, is_log)
+        return View(self.store, by_position, new, self.seen.read_value(), ended, is_log, self.worth)
 
     def _count(self, rows: tf.Tensor, has_ended: Any) -> None:
         for counter in (self.seen, self.new):

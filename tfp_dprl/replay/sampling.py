@@ -45,13 +45,18 @@ class Sampler:
 
     Args:
       rare_share: The share of rows that are drawn by priority; the rest are uniform.
+      worth: Gives for how many transitions each row counts. It is drawn so much more often.
     """
 
-    def __init__(self, store: TransitionStore, rare_share: float) -> None:
+    def __init__(
+        self, store: TransitionStore, rare_share: float, worth: Callable[[tf.Tensor], tf.Tensor]
+    ) -> None:
         self._store, self.priorities = store, store.priority.read()[: store.size]
-        relative = tf.math.divide_no_nan(self.priorities, tf.reduce_mean(self.priorities))
-        self._odds = 1 - rare_share + rare_share * relative
-        self._edges = tf.cumsum(tf.cast(self._odds, tf.float64))
+        self._worth = worth(tf.range(store.size))
+        self._total = tf.reduce_sum(self._worth)
+        mean = tf.reduce_sum(self._worth * self.priorities) / self._total
+        self._odds = 1 - rare_share + rare_share * tf.math.divide_no_nan(self.priorities, mean)
+        self._edges = tf.cumsum(tf.cast(self._worth * self._odds, tf.float64))
 
     def draw(self, shape: list[int], seed: tf.Tensor) -> tf.Tensor:
         return _search(self._edges, shape, seed)
@@ -72,8 +77,8 @@ class Sampler:
         """Every row, or a draw of `limit` if there are more; and for how many each stands."""
         size, drawn = self._store.size, self.draw([limit], seed)
         ids = tf.where(size > limit, drawn, tf.range(limit))[:size]
-        counts = self.importance(ids) * tf.cast(size / limit, tf.float32)
-        return ids, tf.where(size > limit, counts, 1.0)
+        counts = self.importance(ids) * self._total / limit
+        return ids, tf.where(size > limit, counts, self._worth[:limit])
 
 
 class View(NamedTuple):
@@ -85,6 +90,7 @@ class View(NamedTuple):
       seen: How many have come in all, as int64.
       ended: Whether an episode has ended since the last update.
       is_log: Whether they are all that there will be for now, so that nothing can be tried out.
+      worth: See `Data.worth`.
     """
 
     store: TransitionStore
@@ -93,6 +99,7 @@ class View(NamedTuple):
     seen: tf.Tensor
     ended: tf.Tensor
     is_log: bool
+    worth: Callable[[tf.Tensor], tf.Tensor]
 
     def read(self, ids: tf.Tensor) -> tr.Transition:
         return self.store.gather(ids, self.by_position)

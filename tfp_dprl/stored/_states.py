@@ -1,11 +1,12 @@
 """The states at which a new network is fitted to old values."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfp_dprl.learning.distilling import States
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.replay import images
 from tfp_dprl.replay import transitions as tr
@@ -18,13 +19,6 @@ from tfp_dprl.values.actions import Actions
 
 _MOST_STATES, _MOST_ENTRIES, _BLOCK_ENTRIES = 2**15, 2**26, 2**22
 _RANDOM_STATES = 4096
-
-
-class States(NamedTuple):
-    """Observations, split into the network's inputs and `[batch, actions]` flags."""
-
-    inputs: Any
-    allowed: tf.Tensor
 
 
 def in_store(store: TransitionStore, actions: Actions) -> States:

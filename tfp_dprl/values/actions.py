@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_dprl import _constants as constants
+from tfp_dprl import _seeds
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.values import parabolas
 
@@ -139,7 +140,11 @@ class Actions(abc.ABC):
 
     def at(self, values: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
         """The value of one action in each row of `[..., count]` values."""
-        return tf.reduce_sum(values * self._shares(stored), -1)
+        return tf.reduce_sum(values * self.shares(stored), -1)
+
+    def shares(self, stored: tf.Tensor) -> tf.Tensor:
+        """What each value counts for in that of an action, `[..., count]`."""
+        return self.nearest(stored) / self.parts
 
     def nearest(self, stored: tf.Tensor) -> tf.Tensor:
         """`[..., count]`: 1 for each part's nearest choice, and otherwise 0."""
@@ -162,6 +167,20 @@ class Actions(abc.ABC):
         tops = self._tops(values, allowed)[..., None]
         best = tf.reduce_mean(tops, -2, keepdims=True)
         return self._joined(best - (1 - gap) * (tops - self._by_part(values)))
+
+    def best_shares(self, values: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
+        """The `shares` of the best allowed action in each row."""
+        best = tf.argmax(self._by_part(tf.where(allowed, values, -math.inf)), -1)
+        return self._joined(tf.one_hot(best, self.choices)) / self.parts
+
+    def ranked_first(
+        self, values: tf.Tensor, ranks: tf.Tensor, allowed: tf.Tensor, lead: float
+    ) -> tf.Tensor:
+        """Lowers `values` until the best action by `ranks` keeps this share of its lead."""
+        shares = self.best_shares(ranks, allowed)
+        tops = self.parts * tf.reduce_sum(self._by_part(shares * values), -1, keepdims=True)
+        ceiling = self._joined(tops - lead * self._by_part(self.shortfalls(ranks, allowed)))
+        return tf.where(shares == 0, tf.minimum(values, ceiling), values)
 
     @abc.abstractmethod
     def best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
@@ -203,10 +222,6 @@ class Actions(abc.ABC):
     def _played(self, stored: tf.Tensor) -> tf.Tensor:
         return tf.cast(stored + self._origin, self._leaf.dtype)
 
-    def _shares(self, stored: tf.Tensor) -> tf.Tensor:
-        """What each value counts for in that of an action, `[..., count]`."""
-        return self.nearest(stored) / self.parts
-
     def _tops(self, values: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
         """The best allowed value in each part, `[..., parts]`."""
         tops = tf.reduce_max(self._by_part(tf.where(allowed, values, -math.inf)), -1)
@@ -231,7 +246,7 @@ class Actions(abc.ABC):
         )
         if seed is not None:
             is_best = values == tf.reduce_max(values, 2, keepdims=True)
-            values = tf.where(is_best, tf.random.stateless_uniform(tf.shape(values), seed), -1.0)
+            values = tf.where(is_best, _seeds.uniform(tf.shape(values), seed), -1.0)
         return tf.argmax(values, 2, tf.int32)
 
 
@@ -337,7 +352,7 @@ class BoxActions(Actions):
 
     def sample(self, observation: Any, seed: tf.Tensor) -> tf.Tensor:
         shape = [tr.batch_size(observation), self.parts]
-        return self._from_bins(tf.random.stateless_uniform(shape, seed, 0, self.choices - 1))
+        return self._from_bins((self.choices - 1) * _seeds.uniform(shape, seed))
 
     @property
     def _origin(self) -> tf.Tensor:
@@ -347,13 +362,19 @@ class BoxActions(Actions):
         # In the spec's own precision, where a bound may round another way than in float32.
         return tf.maximum(tf.minimum(tf.cast(stored, self._leaf.dtype), self._high), self._low)
 
-    def _shares(self, stored: tf.Tensor) -> tf.Tensor:
+    def shares(self, stored: tf.Tensor) -> tf.Tensor:
         return self._joined(parabolas.shares(self._in_bins(stored), self.choices)) / self.parts
 
     def _tops(self, values: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
         by_part = self._by_part(values)
+        return tf.reduce_sum(by_part * self._peak_shares(by_part), -1)
+
+    def best_shares(self, values: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
+        return self._joined(self._peak_shares(self._by_part(values))) / self.parts
+
+    def _peak_shares(self, by_part: tf.Tensor) -> tf.Tensor:
         peak = parabolas.peak(tf.stop_gradient(by_part), tf.argmax(by_part, -1, tf.int32))
-        return tf.reduce_sum(by_part * parabolas.shares(peak, self.choices), -1)
+        return parabolas.shares(peak, self.choices)
 
     def _in_bins(self, stored: tf.Tensor) -> tf.Tensor:
         low, high = self._as_stored(self._low), self._as_stored(self._high)

@@ -73,6 +73,9 @@ class InputScale(tf.Module):
         scaled, limit = (self._flattened(observation) - self.centre) / self.scale, self.limit
         return tf.maximum(tf.minimum(scaled, limit), -limit)
 
+    def in_ranges(self, vectors: Vectors) -> Vectors:
+        return vectors if isinstance(vectors, OneHot) else vectors * self.to_ranges
+
     def is_wild(self, vectors: Vectors) -> tf.Tensor:
         """Whether each vector has an entry that was clipped."""
         if isinstance(vectors, OneHot):

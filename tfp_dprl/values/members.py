@@ -1,7 +1,11 @@
 """What a posterior shows to the policies."""
 
+import copy
+from collections.abc import Callable
+
 import tensorflow as tf
 
+from tfp_dprl.values.draws import ValueDraws
 from tfp_dprl.values.q_functions import Encoded, Encoder, QNetwork
 
 
@@ -18,6 +22,8 @@ class Members(tf.Module):
       log_weights: By which the members are averaged.
       acting_log_weights: By which they are drawn to explore; by default the same.
       updates: How often they have changed.
+      calibrated: If it is not None, and up to date, `q_values` are its draws.
+      refresh: Brings that up to date. The agent sets it.
     """
 
     def __init__(
@@ -29,10 +35,20 @@ class Members(tf.Module):
         self.log_weights = tf.Variable(tf.zeros([count]), trainable=False)
         self.acting_log_weights = self.log_weights
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.calibrated: ValueDraws | None = None
+        self.refresh: Callable[[], None] = lambda: None
 
     def draws(self, batch: Encoded) -> tf.Tensor:
-        """For `q_values`, `[members, batch, actions]`."""
+        """`[members, batch, actions]`."""
         return self.greedy(batch)
+
+    def q_values(self, batch: Encoded) -> tf.Tensor:
+        """The draws that a user gets."""
+        return self.draws(batch)
+
+    def q_weights(self) -> tf.Tensor:
+        """Of those."""
+        return tf.nn.softmax(self.log_weights)
 
     def exploring(self, batch: Encoded) -> tf.Tensor:
         """For `collect_policy`, likewise."""
@@ -46,3 +62,11 @@ class Members(tf.Module):
         """Over the first axis, by the members' weights."""
         weights = tf.nn.softmax(self.log_weights)[(..., *[None] * (values.shape.rank - 1))]
         return tf.reduce_sum(weights * values, 0)
+
+    def frozen(self) -> "Members":
+        """A copy with variables of its own, which learning does not change."""
+        function = self.greedy.function
+        stateless = [function.actions, function.network, getattr(function.torso, "_function", ())]
+        other = copy.deepcopy(self, {id(part): part for part in stateless})
+        other.refresh = lambda: None
+        return other

@@ -85,7 +85,7 @@ def inventory_value(gamma: float = 0.99, days: int | None = None) -> float:
     # The axes are the stock, today's delivery, tomorrow's, and the order.
     is_allowed = sum(np.ix_(stock, ordered, ordered, ordered)) <= Inventory.CAPACITY
     is_allowed |= order == 0
-    weekdays = [_day_of_sales(mean, stock, ordered) for mean in Inventory.DEMAND]
+    weekdays = [day_of_sales(mean, stock, ordered) for mean in Inventory.DEMAND]
     values = np.zeros([len(stock), len(order), len(order)])
     for day in reversed(range(days)):
         moves, rewards = weekdays[day % 7]
@@ -95,7 +95,7 @@ def inventory_value(gamma: float = 0.99, days: int | None = None) -> float:
     return float(values[Inventory.FIRST_STOCK, today, tomorrow])
 
 
-def _day_of_sales(mean: float, stock: np.ndarray, ordered: np.ndarray) -> tuple[Any, Any]:
+def day_of_sales(mean: float, stock: np.ndarray, ordered: np.ndarray) -> tuple[Any, Any]:
     """The chances `[on hand, left]`, and the mean rewards `[on hand, order]`."""
     moves, rewards = np.zeros([len(stock), len(stock)]), np.zeros([len(stock), len(ordered)])
     for demand, on_hand in itertools.product(range(10 * int(mean)), stock):

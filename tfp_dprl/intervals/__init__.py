@@ -1,0 +1,1 @@
+"""The posterior over a policy's values, given transitions. It works on NumPy arrays."""
