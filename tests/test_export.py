@@ -100,23 +100,22 @@ def test_an_export_refuses_observations_that_it_cannot_read(agent, tmp_path):
         loaded.signatures["action"](observation=POINTS * np.nan)
 
 
-def test_the_thompson_export_holds_a_member_in_its_state_and_can_be_reseeded(agent, tmp_path):
+def test_the_thompson_export_holds_a_draw_in_its_state_and_takes_a_seed_for_each_row(
+    agent, tmp_path
+):
     export.save_policy(agent.collect_policy, tmp_path)
-    loaded = tf.saved_model.load(str(tmp_path))
+    act, seeds = tf.saved_model.load(str(tmp_path)).signatures["action"], np.arange(40, dtype="i")
 
-    def start(seed):
-        loaded.signatures["reseed"](seed=tf.constant(seed))
-        return loaded.signatures["action"](observation=POINTS, policy_state=tf.zeros(40, tf.int32))
+    def start(rows, shift=0):
+        fresh, seen = 0 * seeds[rows], POINTS[rows]
+        return act(observation=seen, policy_state=fresh, seed=seeds[rows] + shift)["policy_state"]
 
-    unseeded = [
-        model.signatures["action"](observation=POINTS, policy_state=tf.zeros(40, tf.int32))
-        for model in (loaded, tf.saved_model.load(str(tmp_path)))
-    ]
-    assert np.any(unseeded[0]["policy_state"] != unseeded[1]["policy_state"])
-    state = start(1)["policy_state"].numpy()
-    assert len(set(state)) >= 4
-    assert np.all(start(1)["policy_state"] == state) and np.any(start(2)["policy_state"] != state)
-    later = loaded.signatures["action"](observation=-POINTS, policy_state=state)
+    state = start(seeds).numpy()
+    assert len(set(state)) >= 4 and np.any(start(seeds, 40) != state)
+    np.testing.assert_array_equal(start([31, 2, 7]), state[[31, 2, 7]])  # In any batch.
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one seed for each observation"):
+        act(observation=POINTS, policy_state=state, seed=seeds[:1])
+    later = act(observation=-POINTS, policy_state=state, seed=seeds + 40)
     np.testing.assert_array_equal(later["policy_state"], state)
     best = choices(agent, -POINTS)[0]
     np.testing.assert_array_equal(later["action"], best[state - 1, np.arange(40)])
@@ -134,7 +133,10 @@ def test_served_decisions_have_the_exported_probabilities(agent, tmp_path):
     chances = served.signatures["action_probabilities"](observation=points)["probabilities"].numpy()
     np.testing.assert_allclose(chances[:4], 0.8 * expected[:4] + 0.05, atol=1e-6)
     fresh = tf.zeros(len(points), tf.int32)
-    taken = served.signatures["action"](observation=points, policy_state=fresh)["action"].numpy()
+    step = served.signatures["action"](
+        observation=points, policy_state=fresh, seed=tf.range(10_000)
+    )
+    taken = step["action"].numpy()
     np.testing.assert_allclose(np.eye(4)[taken].reshape(-1, 4, 4).mean(0), chances[:4], atol=0.04)
 
     rewards = points[:, 0] + taken + np.random.default_rng(0).normal(size=len(taken))

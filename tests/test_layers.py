@@ -11,7 +11,17 @@ import tfp_dprl
 
 ROOT = pathlib.Path(tfp_dprl.__file__).parent
 LAYERS = [
-    *("__main__", "cli", "experiments", "plots", "offline", "export", "environments", "stored", "agents"),
+    *(
+        "__main__",
+        "cli",
+        "experiments",
+        "plots",
+        "offline",
+        "export",
+        "environments",
+        "stored",
+        "agents",
+    ),
     *("policies", "rl", "learning", "values", "intervals", "replay"),
     *("bnn", "mixtures", "networks", "smc", "mcmc", "distributions", "bijectors"),
     *(

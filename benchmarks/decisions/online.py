@@ -55,7 +55,7 @@ def baseline(seed):
 
 
 def prices(seed, steps=3000):
-    """Exact Thompson sampling has a uniform prior on each chance. Its regret is a mean of 20 runs."""
+    """Exact Thompson sampling has a uniform prior on each chance, and is a mean of 20 runs."""
     task, rng, regrets = Prices(), np.random.default_rng(seed), []
     values = task.mdp.rewards
     for _ in range(20):
@@ -68,7 +68,10 @@ def prices(seed, steps=3000):
     yield {"case": "exact", "regret": np.mean(regrets)}
     agent = agents.build("dp-dqn", known.prices(), seed)
     earned = sum(itertools.islice(agents.episodes(agent, task, seed), steps))
-    yield {"case": "dp-dqn", "regret": values.max(1)[agents.stored(agent).observation].sum() - earned}
+    yield {
+        "case": "dp-dqn",
+        "regret": values.max(1)[agents.stored(agent).observation].sum() - earned,
+    }
 
 
 def main():

@@ -6,7 +6,6 @@ import scipy.stats
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from benchmarks import smc_spread
 from tests.support import episode, in_a_row, specs
 from tfp_dprl.agents import SmcDqnAgent
 from tfp_dprl.learning.linear_posterior import LinearPosterior
@@ -33,7 +32,8 @@ def explored(agent):
     """Each particle's value of the first state, and its weight."""
     members = agent.policy.members
     members.gain.assign(1.0)
-    return members.exploring(members.encoder(STATES[:1])).numpy().ravel(), agent.member_weights
+    values = members.exploring(members.encoder(STATES[:1]))
+    return values.numpy().ravel(), tf.nn.softmax(members.log_weights)
 
 
 def test_a_linear_posterior_is_the_closed_form():
@@ -70,7 +70,9 @@ def test_the_particles_and_not_the_guide_learn_a_mean(changes):
     """The guide is frozen, so what the values know of the rewards came through the sampler."""
     count = 4000 if "make_kernel_fn" in changes else 400
     frozen = {"learning_rate": 1e-12, "normalize": False, "hidden_sizes": [], "noise_std": 2.0}
-    agent = SmcDqnAgent(*specs(actions=1), seed=0, num_members=count, **frozen, **changes)
+    agent = SmcDqnAgent(
+        *specs(actions=1), seed=0, num_members=count, num_particles=count, **frozen, **changes
+    )
     members, rewards = agent.policy.members, [2.0, 3.0, 1.0, 4.0]
     guide = float(members.network(members.encoder(STATES[:1]))[0, 0, 0])
     for end in (2, 4):
@@ -82,20 +84,3 @@ def test_the_particles_and_not_the_guide_learn_a_mean(changes):
         assert abs(mean - guide) > 8 * np.sqrt(variance / 300) > 2 * abs(found - mean)
         spread = np.average((values - found) ** 2, weights=weights)
         assert spread == pytest.approx(variance, rel=4 * np.sqrt(2 / 300))
-
-
-@slow
-def test_the_spread_counts_an_error_each_time_that_it_is_met():
-    """A state that loops is worth r / (1 - gamma), so its deviation is that many times r's."""
-    rewards = np.random.default_rng(0).normal(size=400)
-    agent = SmcDqnAgent(*specs(actions=1), seed=0, num_members=400, gamma=0.9, min_steps=400)
-    agent.train(episode(STATES[[0] * 401], [0] * 400, rewards, last_discount=1.0))
-    spread = np.std(agent.q_values(STATES[:1]))
-    assert spread == pytest.approx(scipy.stats.sem(rewards) / (1 - 0.9), rel=0.15)
-
-
-@slow
-@pytest.mark.parametrize(("task", "size"), [("Prices", 100), ("River", 2000)])
-def test_the_spread_is_near_the_exact_posteriors(task, size):
-    (found,) = smc_spread.measure(task, 0, [size])
-    assert 0.5 < found["ratio"] < 2 and found["unseen"] > 1

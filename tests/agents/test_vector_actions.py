@@ -126,7 +126,9 @@ def test_exports_act_and_value_as_the_agent_does(agent, tmp_path):
     action = agent.policy.action(step_of(POINTS)).action.numpy()
     export.save_policy(agent.collect_policy, tmp_path / "thompson")
     served = tf.saved_model.load(str(tmp_path / "thompson"))
-    found = served.signatures["action"](observation=POINTS, policy_state=tf.ones(50, tf.int32))
+    found = served.signatures["action"](
+        observation=POINTS, policy_state=tf.ones(50, tf.int32), seed=tf.range(50)
+    )
     np.testing.assert_allclose(found["action"], action, atol=0.3)
     values = np.mean(agent.q_values(POINTS, action), 0)
     found = served.signatures["q_values"](observation=POINTS, action=action)

@@ -8,6 +8,10 @@ from tfp_dprl.rl import Transition, TransitionStore
 SEED = tf.constant([0, 1])
 
 
+def equal(ids):
+    return tf.ones_like(ids, tf.float32)
+
+
 def store_of(priorities):
     store, count = TransitionStore(tf.TensorSpec([])), len(priorities)
     zeros = tf.zeros([count])
@@ -17,7 +21,7 @@ def store_of(priorities):
 
 
 def test_rows_come_by_priority_and_importance_weights_undo_it():
-    sampler = Sampler(store_of([1, 0.1, 0.1, 0]), 0.5)
+    sampler = Sampler(store_of([1, 0.1, 0.1, 0]), 0.5, equal)
     ids = sampler.draw([4000], SEED).numpy().ravel()
     expected = 4000 * (0.5 / 4 + 0.5 * np.array([1, 0.1, 0.1, 0]) / 1.2)
     np.testing.assert_allclose(np.bincount(ids), expected, atol=2)  # It is stratified.
@@ -25,12 +29,14 @@ def test_rows_come_by_priority_and_importance_weights_undo_it():
 
 
 def test_a_share_of_each_minibatch_is_new():
-    ids = Sampler(store_of(np.ones(1000)), 0.5).with_new([500, 8], 0.25, tf.constant(100), SEED)
+    ids = Sampler(store_of(np.ones(1000)), 0.5, equal).with_new(
+        [500, 8], 0.25, tf.constant(100), SEED
+    )
     assert (np.min(ids[:, 6:]), np.max(ids[:, 6:])) == (900, 999) and np.min(ids[:, :6]) < 10
 
 
 def test_a_cover_is_every_row_or_has_their_sums():
-    sampler = Sampler(store_of(np.arange(1, 11)), 0.5)
+    sampler = Sampler(store_of(np.arange(1, 11)), 0.5, equal)
     np.testing.assert_array_equal(sampler.cover(10, SEED), [np.arange(10), np.ones(10)])
     covers = [sampler.cover(4, SEED + i) for i in range(300)]
     sums = [np.dot(np.square(ids), counts) for ids, counts in covers]
