@@ -1,9 +1,8 @@
-"""What masks, logs and several environments bring. Linux only.
+"""What masks and several environments bring. Linux only.
 
-    python -m benchmarks.practice [masks] [logs] [copies] [--seeds 6 7 8] [--agents dp-dqn]
+    python -m benchmarks.practice [masks] [copies] [--seeds 6 7 8] [--agents dp-dqn]
 
 masks   two rows of the suite with and without their mask, and the masked actions taken
-logs    the greedy return on Inventory after `fit` alone, on 200 episodes of random allowed orders
 copies  wall time for a step of CartPole, with one environment and with eight
 """
 
@@ -14,18 +13,14 @@ import time
 
 import gymnasium
 import numpy as np
-import tensorflow as tf
 from gymnasium import spaces
-from tf_agents.specs import tensor_spec
 
 from benchmarks.suite import agent_player, evaluation, tables
 from benchmarks.suite.measure import measure
 from benchmarks.suite.rows import ROWS
-from tfp_dprl import environments, experiments, rl
-from tfp_dprl.experiments import agent_table, collecting, config, playing
+from tfp_dprl import experiments
+from tfp_dprl.experiments import agent_table, config
 from tfp_dprl.experiments.training import Training
-
-INVENTORY = "gym:benchmarks.suite.tasks:Inventory-v0"
 
 
 class Masked(gymnasium.Env):
@@ -74,51 +69,6 @@ def masks(name, seed, options):
             yield f"{row.name}, steps without: {met}"
 
 
-def random_log(seed, orders):
-    environment, rng, rows = (
-        environments.load_py(INVENTORY, seed=seed),
-        np.random.default_rng(seed),
-        [],
-    )
-    for _ in range(200):
-        step = environment.reset()
-        while not step.is_last():
-            before = step
-            action = rng.choice(np.flatnonzero(step.observation["action_mask"][:orders]))
-            step = environment.step(action)
-            rows.append(
-                rl.Transition(
-                    before.observation, action, step.reward, step.discount, step.observation
-                )
-            )
-    return tf.nest.map_structure(lambda *x: np.stack(x), *rows)
-
-
-def logs(name, seed, options):
-    task = environments.load_py(INVENTORY, seed=2**31 + seed)
-    specs = tensor_spec.from_spec((task.time_step_spec(), task.action_spec()))
-    for orders in (6, 4):
-        settings = agent_table.resolve(name, None, {})
-        agent = agent_table.build(name, settings, specs, seed=seed, summaries=False)
-        log, start = random_log(seed, orders), time.process_time()
-        agent.fit(log, progress=False)
-        seconds, act, taken = time.process_time() - start, collecting.actor(agent.policy, 1), []
-
-        def order(step, act=act, taken=taken):
-            taken.append(act([step])[0])
-            return taken[-1]
-
-        mean, error = playing.mean_and_error(
-            [playing.play(task, order, 28).total for _ in range(100)]
-        )
-        yield (
-            f"orders up to {orders - 1}: the log's return {log.reward.sum() / 200:.0f}, "
-            "the policy's "
-            f"{mean:.0f} +- {error:.0f}, its largest order {max(taken)}; "
-            f"{int(agent.policy.members.updates)} updates in {seconds:.0f} s"
-        )
-
-
 def copies(agent, seed, options):
     """Compiling, which is over within 1,000 steps, is left out."""
     paces = []
@@ -138,7 +88,7 @@ def copies(agent, seed, options):
 
 
 def main():
-    parts = {part.__name__: part for part in (masks, logs, copies)}
+    parts = {part.__name__: part for part in (masks, copies)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8])
