@@ -67,7 +67,7 @@ def assert_agrees(agent, prefix, observations=None, tolerance=TOLERANCE):
     actions, policy = agent.policy.actions, agent.policy
     values = old_values(agent, prefix, hidden_sizes=[4])
     old = values(observations, actions.allowed(observations)).numpy()
-    new = policy.members.average(policy._values(tf.constant(observations))).numpy()
+    new = np.average(policy.q_values(observations), 0, policy.members.q_weights())
     most = tolerance * old.std()
     np.testing.assert_allclose(new, old, rtol=0, atol=most)
     if policy._lists_actions:

@@ -91,14 +91,14 @@ class Settings:
     target_rate: float = 0.5
 
     @property
-    def has_networks(self) -> bool:
+    def _has_networks(self) -> bool:
         """Whether each member is a network of its own."""
         return True
 
     def __post_init__(self) -> None:
         if self.num_members is not None:
             check_count(
-                "num_members", self.num_members, high=100_000 if self.has_networks else 4096
+                "num_members", self.num_members, high=100_000 if self._has_networks else 4096
             )
         for name in ("normalize", "convolutional"):
             check_choice(name, getattr(self, name), (True, False))
@@ -153,7 +153,7 @@ def completed(settings: Any, has_torso: bool, environments: int, lookahead: int 
     steps = settings.steps_per_transition or _STEPS_PER_TRANSITION[has_torso] / environments**0.5
     return dataclasses.replace(
         settings,
-        num_members=settings.num_members or (10 if settings.has_networks else 128),
+        num_members=settings.num_members or (10 if settings._has_networks else 128),
         steps_per_transition=steps,
         lookahead=lookahead or settings.lookahead,
         architecture=settings.architecture or ("dueling" if settings.normalize else "plain"),

@@ -135,7 +135,7 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         if hidden_sizes is None:
             hidden_sizes = [width] * (2 if torso is None else 1)
         function = QFunction(encoder, hidden_sizes, q_network, torso, self._settings.architecture)
-        networks = self._settings.num_members if settings.has_networks else 1
+        networks = self._settings.num_members if settings._has_networks else 1
         _specs.check_ensemble(networks, function.network.num_parameters)
         log, worth = None, (0, 1.0)
         if prior := self._prior_rows(settings):

@@ -39,7 +39,7 @@ class DpDqnSettings(ExplorationSettings):
     surprise_scale: float = 1.0
 
     @property
-    def has_networks(self) -> bool:
+    def _has_networks(self) -> bool:
         return False
 
     def __post_init__(self) -> None:

@@ -73,7 +73,7 @@ class SmcDqnSettings(ExplorationSettings):
     own_minibatches: bool = False
 
     @property
-    def has_networks(self) -> bool:
+    def _has_networks(self) -> bool:
         return not self.guided
 
     def __post_init__(self) -> None:

@@ -59,7 +59,7 @@ class BaseMeasure:
                 raise ValueError("This base_measure draws actions itself; leave out prior_actions.")
         else:
             raise ValueError(
-                "base_measure must be an rl.Transition, a TFP distribution or one of "
+                "base_measure must be a TFP distribution, an rl.Transition or one of "
                 f"rl.SeenStates, rl.OneHotStates, rl.BoxStates and rl.SpecStates, "
                 f"got {source!r}."
             )

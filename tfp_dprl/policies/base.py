@@ -108,11 +108,14 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         rest, updates = tau if tau_non_trainable is None else tau_non_trainable, []
         networks = self.members.network, self.members.greedy
         trained = {id(v) for one in networks for v in tf.nest.flatten([one.head, one.torso])}
-        for source, target in zip(policy._learnt(), self._learnt(), strict=True):
-            share = tau if id(target) in trained else rest
-            if target.dtype.is_floating and share < 1:
-                source = (1 - share) * target + share * source
-            updates.append(target.assign(source))
+        draws = self.members.calibrated  # A mixture of two sets of them would mean nothing.
+        whole = set(map(id, vars(draws).values())) if draws else set()
+        with tf.control_dependencies(policy._refreshed()):
+            for source, target in zip(policy._learnt(), self._learnt(), strict=True):
+                share = tau if id(target) in trained else rest
+                if target.dtype.is_floating and share < 1 and id(target) not in whole:
+                    source = (1 - share) * target + share * source
+                updates.append(target.assign(source))
         return tf.group(updates)
 
     def _learnt(self) -> list[tf.Variable]:
