@@ -70,9 +70,8 @@ PLAIN_DOUBT = 2.0  # or in a plain episode, in so many deviations of the values.
 CONSERVATISM = 0.003  # The weight that draws every action's value below that of the logged one,
 LOG_MARGIN = 2.0  # by so many deviations of the values.
 LOG_TARGET_RATE = 0.1  # No new data will correct values that feed on themselves at a log's edge.
-CAUTION = 1.0  # The lower quantile on which a fit acts, in deviations below the mean.
+CAUTION = 2.0  # The lower quantile for `fit` and `max_loss`, in deviations below the mean.
 CAUTIOUS_STEPS = 1500  # Gradient steps in which the network takes up those quantiles.
-GUARD = 2.0  # As `CAUTION`, for `max_loss`, whose members' spread covers one step.
 
 # SMC-DQN, with the guide.
 NOISE_PRIOR_ROWS = 2.0  # An action's noise is drawn towards that of all, as if by so many rows.

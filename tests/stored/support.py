@@ -60,16 +60,19 @@ def stored_transitions(agent):
     return agent.store.read(tf.range(agent.store.size))
 
 
-def assert_agrees(agent, prefix, observations=None, tolerance=TOLERANCE):
+def assert_agrees(agent, prefix, observations=None, tolerance=TOLERANCE, has_trained=False):
     """In values, and in greedy actions wherever the old margin is wider than the errors allowed."""
     if observations is None:
         observations = stored_transitions(agent).observation
     actions, policy = agent.policy.actions, agent.policy
     values = old_values(agent, prefix, hidden_sizes=[4])
     old = values(observations, actions.allowed(observations)).numpy()
-    new = np.average(policy.q_values(observations), 0, policy.members.q_weights())
+    new = policy.members.mean(policy.members.encoder(tf.constant(observations))).numpy()
     most = tolerance * old.std()
     np.testing.assert_allclose(new, old, rtol=0, atol=most)
+    if policy._lists_actions and not has_trained:  # After an update, the data decide `q_values`.
+        draws = np.average(policy.q_values(observations), 0, policy.members.q_weights())
+        np.testing.assert_allclose(draws, old, rtol=0, atol=most)
     if policy._lists_actions:
         step = tf.nest.map_structure(lambda _: tf.zeros(len(old)), agent.time_step_spec)
         greedy = policy.action(step._replace(observation=observations)).action.numpy()

@@ -172,7 +172,9 @@ def test_an_episode_under_way_goes_on_and_training_keeps_the_values(tmp_path):
     before = int(agent.posterior.learner.values.steps)
     agent._compiled_learn(False)
     assert agent.posterior.learner.values.steps > before
-    assert_agrees(agent, prefix, np.concatenate([make.OBSERVATIONS[:2], states[0, :5]]))
+    assert_agrees(
+        agent, prefix, np.concatenate([make.OBSERVATIONS[:2], states[0, :5]]), has_trained=True
+    )
 
 
 @slow

@@ -36,7 +36,7 @@ class Baseline(tf.Module):
 
         def guard(own: tf.Tensor) -> tf.Tensor:
             gains = actions.at(draws, actions.best(own, observation)) - usual
-            lower = members.average(gains) - constants.GUARD * tf.math.reduce_std(gains, 0)
+            lower = members.average(gains) - constants.CAUTION * tf.math.reduce_std(gains, 0)
             return tf.where(lower[:, None] >= -self._max_loss, own, trusted)
 
         return tf.stack([guard(own) for own in tf.unstack(scores)])
