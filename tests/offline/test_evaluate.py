@@ -70,6 +70,12 @@ def test_a_random_policy_has_the_value_of_its_mixture():
     assert value.mean().numpy() == pytest.approx(5, abs=0.3)
 
 
+def test_a_policy_is_not_shown_what_follows_a_termination():
+    log = Transition([0, 1] * 50, [0] * 100, [1.0, 2.0] * 50, [1, 0] * 50, [1, 7] * 50)
+    value = offline.evaluate(log, lambda seen: np.zeros(2)[seen], [0], gamma=1)
+    assert value.mean().numpy() == pytest.approx(3, abs=0.01)
+
+
 def test_continuous_actions():
     taken = np.random.default_rng(1).uniform(-1, 1, [600, 1])
     log = LOG._replace(action=taken, reward=-((taken[:, 0] - SEEN[:, 0] / 4) ** 2))

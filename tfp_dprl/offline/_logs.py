@@ -24,6 +24,10 @@ def checked(log: Any, starts: Any) -> tuple[tr.Transition, Any, Any]:
     )
     spec, action_spec = tf.nest.map_structure(_spec_of, (log.observation, log.action))
     log = logs.checked(log, spec, action_spec)
+    # What follows a termination counts for nothing, and a policy may refuse to look at it.
+    sides = tf.nest.map_structure(tf.constant, (log.next_observation, log.observation))
+    following = tr.select(tf.constant(log.discount > 0), *sides)
+    log = log._replace(next_observation=tf.nest.map_structure(np.asarray, following))
     count = len(np.atleast_1d(tf.nest.flatten(batches[2])[0]))
     if not count:
         raise ValueError("starts is empty. Give the first observation of some episodes.")

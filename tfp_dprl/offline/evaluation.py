@@ -1,6 +1,5 @@
 """Off-policy evaluation by the posterior of `intervals`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,11 @@ from tfp_dprl._checks import check_number
 from tfp_dprl.intervals.leaving import Leaving
 from tfp_dprl.intervals.model import Model
 from tfp_dprl.intervals.rows import Rows, distinct
-from tfp_dprl.offline import _logs, _policies
+from tfp_dprl.offline import _actions, _logs, _policies
 from tfp_dprl.offline.policy_value import PolicyValue
 from tfp_dprl.replay import transitions as tr
 
 _DRAWS = 512
-_RANDOM_CALLS = 16  # Of a policy that does not repeat itself.
-_UNLOGGED = 8  # Columns for actions that the log lacks.
 
 
 def evaluate(
@@ -58,24 +55,9 @@ def evaluate(
         seen = np.concatenate(sides)
     starts = _sample(starts, np.random.default_rng(0))
 
-    def actions(batch: Any) -> np.ndarray:
-        return _logs.by_blocks(lambda x: _checked(choose, x, log.action), batch, points.block)
-
-    count, asked = len(log.reward), (log.next_observation, starts)
-    answers = [np.concatenate(list(map(actions, asked))) for _ in range(2)]
-    everywhere = np.concatenate([seen, points(starts)])
-    if log.action[0].size == 1 and all(np.all(x % 1 == 0) for x in (log.action, *answers)):
-        repeats = 0 if np.array_equal(*answers) else _RANDOM_CALLS - 2
-        answers += [np.concatenate(list(map(actions, asked))) for _ in range(repeats)]
-        logged, chosen = _listed(log.action, log.action), _listed(log.action, *answers)
-    else:  # The action is then a part of the state, and there is one choice.
-        taken = np.asarray(np.concatenate([log.action, answers[0]]), np.float32).reshape(
-            len(everywhere), -1
-        )
-        scale = _logs.Points(tf.TensorSpec(taken.shape[1:]), taken[:count], taken[:count])
-        everywhere = np.concatenate([everywhere, scale(taken)], 1)
-        logged, chosen = (sparse.csr_array(np.ones([n, 1])) for n in (count, len(answers[0])))
-
+    count = len(log.reward)
+    logged, chosen, entries = _actions.encoded(choose, log, starts, points.block)
+    everywhere = np.column_stack([np.concatenate([seen, points(starts)]), entries])
     first, state = distinct(everywhere[: 2 * count])
     outcomes = log.reward, gamma * np.asarray(log.discount, np.float64), np.ones(count)
     rows = Rows.of(everywhere[first], state[:count], logged, state[count:], *outcomes)
@@ -96,29 +78,3 @@ def evaluate(
 def _sample(batch: Any, rng: np.random.Generator) -> Any:
     kept = rng.permutation(len(tf.nest.flatten(batch)[0]))[: constants.POSTERIOR_ROWS]
     return tf.nest.map_structure(lambda x: x[kept], batch)
-
-
-def _checked(choose: Callable[[Any], Any], batch: Any, logged: np.ndarray) -> np.ndarray:
-    found, count = np.asarray(choose(batch)), len(tf.nest.flatten(batch)[0])
-    shape = count, *logged.shape[1:]
-    if (
-        found.dtype.kind not in "biuf"
-        or found.size != np.prod(shape)
-        or not np.isfinite(found).all()
-    ):
-        raise ValueError(
-            f"For {count:,} observations the policy must give finite actions of shape {shape}, "
-            f"like the log's; it gave {found.dtype} of shape {found.shape}."
-        )
-    return np.asarray(found.reshape(shape), np.float64)
-
-
-def _listed(logged: np.ndarray, *answers: np.ndarray) -> Any:
-    """`[rows, choices]`, the mean of one-hot vectors. The columns depend on the log alone."""
-    known, actions = np.unique(logged), np.asarray(answers, np.int64).reshape(len(answers), -1)
-    columns = np.where(
-        np.isin(actions, known), np.searchsorted(known, actions), len(known) + actions % _UNLOGGED
-    )
-    where = np.indices(actions.shape)[1].ravel(), columns.ravel()
-    shape = actions.shape[1], len(known) + _UNLOGGED
-    return sparse.csr_array((np.full(actions.size, 1 / len(answers)), where), shape)
