@@ -80,3 +80,13 @@ def test_a_guess_supplies_what_the_kernels_have_no_room_for():
     found = model.trust * truth + draws_of(model, np.ones([1501, 1])).mean(2)
     assert np.std(found - truth) < 0.35
     assert np.std(draws_of(model_of(*arguments), np.ones([1501, 1])).mean(2) - truth) > 0.7
+
+
+def test_values_stay_within_what_the_rewards_allow():
+    """From a few rows, a policy that takes untried actions extrapolates from its extrapolations."""
+    for seed in range(40):
+        rng, here = np.random.default_rng(seed), np.arange(30)
+        states, taken = rng.normal(size=[31, 2]).cumsum(0), rng.integers(2, size=30)
+        model = model_of(states, here, taken, here + 1, np.sin(states[:30, 0]), 0.99)
+        draws = draws_of(model, np.eye(2)[rng.integers(2, size=31)])
+        assert abs(draws.mean()) < 150 and draws.mean((0, 1)).std() < 200

@@ -18,6 +18,7 @@ from tfp_dprl.intervals.rows import Rows
 
 _JITTER = 1e-5  # Above the kernel's rounding, so that twin centres do no harm.
 _FIRST_RIDGE, _ROUNDS = 0.01, 2
+_LEAST_RIDGES = 0.0, 0.01, 0.04, 0.16, 0.64, 2.5, 10.0
 
 
 class Values(NamedTuple):
@@ -84,6 +85,7 @@ class Model:
 
         self._waves = balanced(rng, len(basis.phases), draws)
         self._noise = balanced(rng, len(counts), draws)
+        self._level = balanced(rng, 1, draws)[0]
         self._prior = tried[:, basis.waves] @ self._waves
         self._prior_pulls = self._features.T @ (counts[:, None] * self._prior)
         self._noise_pulls = self._features.T @ (np.sqrt(counts)[:, None] * self._noise)
@@ -92,24 +94,54 @@ class Model:
         missed = self._prior - tried[:, :size] @ np.linalg.solve(self._kernel, through)
         self.trust = min(float(np.mean(missed**2)) / self._variogram / constants.MISSED, 1.0) ** 2
         self._guess = None if guess is None else self.trust * guess
+        self._guessed = np.zeros(len(counts))  # At each pair.
+        if self._guess is not None:
+            self._guessed = (rows.pair_shares * self._guess[rows.pair_states]).sum(1)
 
     def values(self, policy: Any) -> Values:
-        """Of the policy that has these `[states, choices]` shares."""
-        rows, features, turn = self.rows, self._features, self._turn
+        """Of the policy that has these `[states, choices]` shares.
+
+        Off the data, the Bellman equation can be all but singular, and its solution anything. The
+        ridge is then raised, until the values and their errors are such as the rewards allow, and
+        the level of all values is taken to be anywhere in that range.
+        """
         chosen = self.basis.gated(self.at_states, policy)
         smooth, reward = self._without_detail(policy, chosen)
-        system, pull = self._system(chosen), features.T @ rows.by_pair(reward)
+        system, tried = self._system(chosen), self._tried
+        low, high = self.rows.bounds()
+        for least in _LEAST_RIDGES:
+            values = self._solved(chosen, system, reward, least)
+            values.mean[self.basis.fitted] -= smooth
+            slack = max(high - low, self._least_spread) / 2 + 1e-3 * max(abs(low), abs(high))
+            level = np.mean(self._guessed + tried @ values.mean)
+            unsure = np.std(tried.mean(0) @ values.errors)
+            if low - slack / 4 <= level <= high + slack / 4 and unsure <= slack:
+                break
+        if least:  # The shrunken fit's own errors would hide that so little is known.
+            values.errors[len(self.basis.pairs)] += slack * self._level
+        return values
 
-        ridge = _FIRST_RIDGE
+    def _solved(
+        self, chosen: np.ndarray, system: np.ndarray, reward: np.ndarray, least_ridge: float
+    ) -> Values:
+        rows, features, turn, fitted = self.rows, self._features, self._turn, self.basis.fitted
+        pull = features.T @ rows.by_pair(reward)
+
+        def fit(ridge: float) -> tuple[Any, np.ndarray, np.ndarray]:
+            factors = linalg.lu_factor(system + np.diag(self._ridges(ridge)))
+            weights = turn @ linalg.lu_solve(factors, pull)
+            return (
+                factors,
+                weights,
+                reward + rows.discount * (chosen[:, fitted] @ weights)[rows.ahead],
+            )
+
+        factors, weights, targets = fit(max(_FIRST_RIDGE, least_ridge))
         for _ in range(_ROUNDS):  # The targets depend on the ridge, and it on them.
-            weights = turn @ np.linalg.solve(system + np.diag(self._ridges(ridge)), pull)
-            targets = reward + rows.discount * (chosen[:, self.basis.fitted] @ weights)[rows.ahead]
             ridge, spread = self._scales(targets)
-        factors = linalg.lu_factor(system + np.diag(self._ridges(ridge)))
-        weights = turn @ linalg.lu_solve(factors, pull)
-        targets = reward + rows.discount * (chosen[:, self.basis.fitted] @ weights)[rows.ahead]
-        errors = targets - (self._tried[:, self.basis.fitted] @ weights)[rows.pair]
-        leverage = features**2 @ (1 / (self._spectrum + self._ridges(ridge)))
+            factors, weights, targets = fit(ridge := max(ridge, least_ridge))
+        errors = targets - (self._tried[:, fitted] @ weights)[rows.pair]
+        variances = 1 / (self._spectrum + self._ridges(ridge))
 
         def solved(sums: np.ndarray) -> np.ndarray:
             found = turn @ linalg.lu_solve(factors, features.T @ sums)
@@ -117,14 +149,14 @@ class Model:
 
         prior_ahead = self._moves @ (chosen[:, self.basis.waves] @ self._waves)
         sums = spread * (self._counts[:, None] * self._prior - prior_ahead)
-        sums += noise.of_pairs(rows, errors, leverage)[:, None] * self._noise
-        variances = 1 / (self._spectrum + self._ridges(ridge))[:, None]
+        sums += noise.of_pairs(rows, errors, features**2 @ variances)[:, None] * self._noise
         unknown, local = (
-            np.concatenate([-turn @ (variances * pulls), self._waves]) / self._variogram**0.5
+            np.concatenate([-turn @ (variances[:, None] * pulls), self._waves])
+            / self._variogram**0.5
             for pulls in (self._prior_pulls, self._prior_pulls + ridge**0.5 * self._noise_pulls)
         )
         return Values(
-            np.pad(weights - smooth, (0, len(self._waves))),
+            np.pad(weights, (0, len(self._waves))),
             spread * np.pad(self._waves, [(len(turn), 0), (0, 0)]) - solved(sums),
             spread,
             unknown,
@@ -145,10 +177,9 @@ class Model:
         rows, fitted = self.rows, self.basis.fitted
         if self._guess is None:
             return 0.0, rows.reward
-        tried = (rows.pair_shares * self._guess[rows.pair_states]).sum(1)
-        known = tried[self.basis.pairs]
+        known = self._guessed[self.basis.pairs]
         smooth = np.append(np.linalg.solve(self._kernel, known - known.mean()), known.mean())
-        here = (tried - self._tried[:, fitted] @ smooth)[rows.pair]
+        here = (self._guessed - self._tried[:, fitted] @ smooth)[rows.pair]
         ahead = (policy * self._guess).sum(1) - chosen[:, fitted] @ smooth
         return smooth, rows.reward + rows.discount * ahead[rows.ahead] - here
 

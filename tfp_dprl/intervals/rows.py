@@ -46,6 +46,12 @@ class Rows(NamedTuple):
         """The weighted sum over each pair's rows."""
         return np.bincount(self.pair, self.weight * values, len(self.pair_states))
 
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest return that these rewards and discounts allow."""
+        horizons = 1 / np.maximum(1 - np.array([self.discount.min(), self.discount.max()]), 1e-12)
+        ends = np.outer(horizons, [self.reward.min(), self.reward.max()])
+        return float(ends.min()), float(ends.max())
+
     def moves(self) -> Any:
         """`[pairs, states]`, sparse: the discounted count of transitions from each to each."""
         shape = len(self.pair_states), len(self.states)

@@ -67,9 +67,7 @@ def evaluate(
     at_starts = model.basis.gated(model.basis.at(everywhere[2 * count :]), chosen[count:])
     values = model.values(shares)
     leaving, start = Leaving.of(model, shares, values, at_starts), at_starts.mean(0)
-    # Far from the log the Bellman equation can be all but singular, and its solution anything.
-    bounds = np.outer([1, 1 / max(1 - gamma, 1e-12)], [log.reward.min(), log.reward.max()])
-    mean = np.clip(start @ values.mean, bounds.min(), bounds.max())
+    mean = np.clip(start @ values.mean, *rows.bounds())
     return PolicyValue(
         np.asarray(mean + start @ (values.errors + leaving.errors), np.float32), leaving.share
     )
