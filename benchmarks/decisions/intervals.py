@@ -101,8 +101,8 @@ def main():
         if not any((row["agent"], row["task"], row["seed"]) == (name, task, seed) for row in done):
             done += measure(name, task, seed)
             pd.DataFrame(done).to_csv(RESULTS, index=False, float_format="%.4g")
-    means = pd.DataFrame(done).drop(columns="seed").groupby(["task", "rows", "agent"]).mean()
-    print(means.round(2).to_string())
+    runs = pd.DataFrame(done).drop(columns="seed").groupby(["task", "rows", "agent"])
+    print(runs.median().assign(covered=runs["covered"].mean()).round(2).to_string())
 
 
 if __name__ == "__main__":

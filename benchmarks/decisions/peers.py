@@ -1,5 +1,6 @@
 """Plays d3rlpy on the same logs, and writes its results. Run it with the peers' Python.
 
+    .venv-peers/bin/python -m pip install --no-deps d3rlpy==2.8.1  # It pins an older Gymnasium.
     .venv-peers/bin/python -m benchmarks.decisions.peers cql fqe
 
 Both algorithms have their defaults, and are given standardised observations and rewards.
