@@ -32,7 +32,9 @@ def encoded(
     taken = np.concatenate([log.action, answers[0]]).reshape(count + len(answers[0]), -1)
     if taken.shape[1] == 1 and np.all(taken % 1 == 0):
         answers.append(ask())
-        answers += [] if np.array_equal(*answers) else [ask() for _ in range(_RANDOM_CALLS - 2)]
+        answers += (
+            [] if np.all(answers[0] == answers[1]) else [ask() for _ in range(_RANDOM_CALLS - 2)]
+        )
         return _listed(log.action, log.action), _listed(log.action, *answers), taken[:, :0]
     taken, single = taken.astype(np.float32), sparse.csr_array(np.ones([len(taken), 1]))
     points = _logs.Points(tf.TensorSpec(taken.shape[1:]), taken[:count], taken[:count])
