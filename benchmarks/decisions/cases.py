@@ -1,5 +1,6 @@
 """The logs on which fits and evaluations are judged. Numbers below 1,000 were used for tuning."""
 
+import pathlib
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from benchmarks.decisions import known
 from benchmarks.suite.tasks import families
 
 REPORTED = 2000
+RESULTS = pathlib.Path(__file__).parent.parent / "results"
 
 
 class Case(NamedTuple):

@@ -6,7 +6,6 @@ An error or a width is a share of the gap between the values of the best policy 
 """
 
 import argparse
-import pathlib
 import time
 
 import numpy as np
@@ -14,8 +13,6 @@ import pandas as pd
 
 from benchmarks.decisions import cases
 from tfp_dprl import offline, rl
-
-RESULTS = pathlib.Path(__file__).parent.parent / "results"
 
 
 def value(task, policy):
@@ -44,14 +41,14 @@ def main():
     first = parser.parse_args().first
     table = pd.DataFrame(map(measure, cases.to_evaluate(first))).set_index("number")
     if first == cases.REPORTED:
-        table.to_csv(RESULTS / "evaluations.csv", float_format="%.7g")
+        table.to_csv(cases.RESULTS / "evaluations.csv", float_format="%.7g")
     table["covered"] = table["truth"].between(table["low"], table["high"])
     table["error"] = (table["mean"] - table["truth"]).abs() / table["gap"]
     table["width"] = (table["high"] - table["low"]) / table["gap"]
     wanted = {"covered": ["size", "sum"], "error": ["median", "mean"], "width": "median"}
     print(table.groupby([table["task"] == "inventory", "kind"]).agg(wanted).round(3))
     print(f"Covered: {table['covered'].sum()} of {len(table)}")
-    peer = pd.read_csv(RESULTS / "peer-fqe.csv", index_col="number")
+    peer = pd.read_csv(cases.RESULTS / "peer-fqe.csv", index_col="number")
     both = table.join(peer[["value", "seconds"]], how="inner", rsuffix="_fqe")
     both["error_fqe"] = (both["value"] - both["truth"]).abs() / both["gap"]
     print(both[["error", "error_fqe", "seconds", "seconds_fqe"]].agg(["median", "mean"]).round(3))

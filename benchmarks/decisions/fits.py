@@ -6,15 +6,12 @@ A score is the exact mean return, from 0 for random play to 1 for the best polic
 """
 
 import argparse
-import pathlib
 import time
 
 import pandas as pd
 
 from benchmarks.decisions import agents, cases
 from tfp_dprl import rl
-
-RESULTS = pathlib.Path(__file__).parent.parent / "results"
 
 
 def score(task, value):
@@ -39,12 +36,18 @@ def main():
     parser.add_argument("--agent", default="dp-dqn")
     parser.add_argument("--every", type=int, default=1, help="take only each nth log")
     options = parser.parse_args()
-    every, path = list(cases.to_fit())[:: options.every], RESULTS / f"fits-{options.agent}.csv"
+    every, path = (
+        list(cases.to_fit())[:: options.every],
+        cases.RESULTS / f"fits-{options.agent}.csv",
+    )
     done = pd.read_csv(path).to_dict("records") if path.exists() else []
     for case in every[len(done) :]:
         done.append(measure(options.agent, case))
         pd.DataFrame(done).to_csv(path, index=False, float_format="%.4g")
-    table, peer = pd.DataFrame(done), pd.read_csv(RESULTS / "peer-cql.csv", index_col="number")
+    table, peer = (
+        pd.DataFrame(done),
+        pd.read_csv(cases.RESULTS / "peer-cql.csv", index_col="number"),
+    )
     table["cql"] = [score(case.task, peer["value"][case.number]) for case in every]
     print(table.groupby(["kind", "rows"])[["log", "fit", "cql"]].mean().round(2))
     print(table[["log", "fit", "cql", "seconds"]].mean().round(2))

@@ -9,17 +9,16 @@ states of 200 of its own steps. An agent's spec on a table has two more states, 
 import argparse
 import dataclasses
 import itertools
-import pathlib
 
 import gymnasium
 import numpy as np
 import pandas as pd
 
-from benchmarks.decisions import agents, known
+from benchmarks.decisions import agents, cases, known
 from benchmarks.suite.mdp import GAMMA
 from benchmarks.suite.tasks.tabular import Prices
 
-RESULTS = pathlib.Path(__file__).parent.parent / "results" / "intervals.csv"
+RESULTS = cases.RESULTS / "intervals.csv"
 DRAWS, UNSEEN = 2000, 2
 
 

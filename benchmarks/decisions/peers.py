@@ -7,7 +7,6 @@ Both algorithms have their defaults, and are given standardised observations and
 """
 
 import argparse
-import pathlib
 import time
 import types
 
@@ -19,7 +18,6 @@ import torch
 from benchmarks.decisions import cases
 from benchmarks.suite.mdp import GAMMA
 
-RESULTS = pathlib.Path(__file__).parent.parent / "results"
 STEPS = {"cql": 10_000, "fqe": 20_000}
 EVERY = 7  # FQE gets a sample of the logs.
 
@@ -81,7 +79,7 @@ def main():
     parser.add_argument("peers", nargs="+", choices=STEPS)
     torch.set_num_threads(1)
     for name in parser.parse_args().peers:
-        path = RESULTS / f"peer-{name}.csv"
+        path = cases.RESULTS / f"peer-{name}.csv"
         done = pd.read_csv(path).to_dict("records") if path.exists() else []
         every = list(cases.to_fit()) if name == "cql" else list(cases.to_evaluate())[::EVERY]
         for case in every[len(done) :]:

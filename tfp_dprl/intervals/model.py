@@ -90,12 +90,14 @@ class Model:
         self._prior_pulls = self._features.T @ (counts[:, None] * self._prior)
         self._noise_pulls = self._features.T @ (np.sqrt(counts)[:, None] * self._noise)
         self._variogram = max(float(np.mean(np.var(self._prior, 0))), 0.1)
-        through = self._prior[basis.pairs]
-        missed = self._prior - tried[:, :size] @ np.linalg.solve(self._kernel, through)
-        self.trust = min(float(np.mean(missed**2)) / self._variogram / constants.MISSED, 1.0) ** 2
-        self._guess = None if guess is None else self.trust * guess
+        self.trust, self._guess = 0.0, guess
         self._guessed = np.zeros(len(counts))  # At each pair.
-        if self._guess is not None:
+        if guess is not None:
+            through = self._prior[basis.pairs]
+            missed = self._prior - tried[:, :size] @ np.linalg.solve(self._kernel, through)
+            share = float(np.mean(missed**2)) / self._variogram
+            self.trust = min(share / constants.MISSED, 1.0) ** 2
+            self._guess = self.trust * guess
             self._guessed = (rows.pair_shares * self._guess[rows.pair_states]).sum(1)
 
     def values(self, policy: Any) -> Values:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_dprl._graph import repeat
+from tfp_dprl.learning.fitted_values import tensors_of
 from tfp_dprl.learning.learner import Learner
 from tfp_dprl.learning.optimizers import AdamW
 from tfp_dprl.replay import transitions as tr
@@ -49,7 +50,7 @@ def follow_values(
     loss = _loss(learner, wanted, states.allowed, fixed, sets_units)
     _regress(learner, states, features, loss, rounds)
     for copy in (fitted.target, fitted.average):
-        for own, trained in zip(_tensors(copy), _tensors(fitted.online), strict=True):
+        for own, trained in zip(tensors_of(copy), tensors_of(fitted.online), strict=True):
             own.assign(trained)
 
 
@@ -64,10 +65,6 @@ def over(
 
 def encoded(encoder: Encoder, states: States) -> Encoded:
     return Encoded(states.inputs, encoder.input_scale(states.inputs), states.allowed)
-
-
-def _tensors(network: Any) -> list[tf.Variable]:
-    return [*network.head, *network.torso]
 
 
 def _spread(values: tf.Tensor, allowed: tf.Tensor) -> float:
@@ -109,7 +106,7 @@ def _regress(
 ) -> None:
     """Minimises `loss_at(outputs, rows)`, from the torso's `features` if given."""
     network, function = learner.values.online, learner.values.function
-    trained = _tensors(network) if features is None else list(network.head)
+    trained = tensors_of(network) if features is None else list(network.head)
     size = _BATCH_THROUGH_A_TORSO if len(trained) > len(network.head) else _BATCH
     rate, recent, count = tf.Variable(0.0), tf.Variable(0.0), len(states.allowed)
     optimizer = AdamW(trained, rate, 0.0)

@@ -67,9 +67,9 @@ class FittedValues(tf.Module):
         self.target = copy()
         self.average = copy() if averaged else self.target
         self.optimizer = (
-            optimizers.AdamW(_tensors(self.online), descent.learning_rate, descent.weight_decay)
+            optimizers.AdamW(tensors_of(self.online), descent.learning_rate, descent.weight_decay)
             if optimizer is None
-            else optimizers.prepared(optimizer, _tensors(self.online))
+            else optimizers.prepared(optimizer, tensors_of(self.online))
         )
 
     def set_gap(self, gap: tf.Tensor | float) -> None:
@@ -180,7 +180,7 @@ class FittedValues(tf.Module):
         self, batch: Encoded, action: tf.Tensor, wanted: tf.Tensor, weight: tf.Tensor, margins: Any
     ) -> None:
         """With `margins`, every output is drawn to that much below the one taken."""
-        trained = _tensors(self.online)
+        trained = tensors_of(self.online)
         with tf.GradientTape() as tape:
             outputs = self.online.outputs(batch)
             taken = self.function.actions.at(outputs, action)
@@ -215,7 +215,7 @@ class FittedValues(tf.Module):
         window = constants.AVERAGE_WINDOW * tf.cast(done, tf.float32)
         rates = 1 - (1 - rate) ** tf.cast(moves, tf.float32), steps / tf.maximum(window, steps)
         for copy, share in zip(self._copies(), rates, strict=False):
-            for lagged, current in zip(_tensors(copy), _tensors(self.online), strict=True):
+            for lagged, current in zip(tensors_of(copy), tensors_of(self.online), strict=True):
                 lagged.assign_add(share * (current - lagged))
 
     def _copies(self, *more: QNetwork) -> list[QNetwork]:
@@ -227,7 +227,7 @@ def by_time(values: tf.Tensor, batch: Sequences) -> tf.Tensor:
     return tf.reshape(values, [values.shape[0], batch.reward.shape[0] + 1, -1, *values.shape[2:]])
 
 
-def _tensors(network: QNetwork) -> list[tf.Variable]:
+def tensors_of(network: QNetwork) -> list[tf.Variable]:
     return [*network.head, *network.torso]
 
 
