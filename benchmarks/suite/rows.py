@@ -95,6 +95,11 @@ def _door_key(size: int, budget: int, random: float) -> Row:
     return _ours(f"door-key-{size}", "Grid", budget, task, **_scored(0.9, random, 0.97))
 
 
+def _control(domain: str, task: str, scoring: dict[str, Any]) -> Row:
+    arguments = {"domain": domain, "task": task, "repeat": 2}
+    return _ours(f"{domain}-{task}", "Control", 100_000, arguments, **scoring)
+
+
 _PEER = [
     Row("cartpole", "CartPole-v1", 12_000, **_scored(475, 22, 500)),
     Row("acrobot", "Acrobot-v1", 10_000, **_scored(-100, -499, -80)),
@@ -143,7 +148,19 @@ _OTHERS = [
     _door_key(8, 225_000, 0.01),
     *(_sea(24, 1000, view) for view in Sea.VIEWS),
 ]
-ROWS = {row.name: row for row in [*_CHEAP, *_COSTLY, *_SEAS, *_OTHERS, *_MEMBERS]}
+_DENSE = [
+    Row("hopper", "Hopper-v5", 100_000, **_scored(2200, 17, 3500, 8)),
+    _control("walker", "walk", _scored(900, 33, 980, 8)),
+    _control("cheetah", "run", _scored(550, 4, 900, 8)),
+]
+_PARTIAL = [
+    _ours("hidden-cartpole", "Hidden", 40_000, **_scored(475, 22, 500)),
+    _ours("t-maze-30", "TMaze", 100_000, **_scored(3.8, -6.3, 4, 40)),
+    _ours("cued-sea-10", "CuedSea", 20_000, {"layout": 0}, **_scored(0.95, 0, 0.99, 40)),
+]
+ROWS = {
+    row.name: row for row in [*_CHEAP, *_COSTLY, *_SEAS, *_OTHERS, *_DENSE, *_PARTIAL, *_MEMBERS]
+}
 
 
 def _named(names: str) -> list[Row]:
@@ -164,6 +181,8 @@ SETS = {
     "classic": [*_CHEAP, *_COSTLY],
     "classic-cheap": _CHEAP,
     "peer": _PEER,
+    "dense": _DENSE,
+    "partial": _PARTIAL,
     "deep": _named("deep-sea-50 deep-sea-100"),
 }
 

@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 from tf_agents.specs.tensor_spec import BoundedTensorSpec
 
-from tfp_dprl.agents import _logs
 from tfp_dprl.experiments import log_files
+from tfp_dprl.replay import logs
 
 ACTION = tf.TensorSpec([], tf.int32)
 SPECS = {"day": tf.TensorSpec([], tf.int32), "x": tf.TensorSpec([2])}, ACTION
@@ -258,4 +258,4 @@ def test_a_log_in_any_dialect_reads_back_equal(seed, tmp_path):
 def test_an_action_out_of_bounds_is_told_its_own_bounds():
     spec = BoundedTensorSpec([2], tf.float32, [-2, -0.1], [2, 0.1])
     with pytest.raises(ValueError, match=r"-0.1 to 0.1, .* is 0.11 in row 1, at entry \[1\]"):
-        _logs._leaf("action", [[2, 0.1], [1, 0.11]], spec, 2)
+        logs.field("action", [[2, 0.1], [1, 0.11]], spec, 2)

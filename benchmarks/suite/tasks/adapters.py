@@ -108,10 +108,30 @@ def grid(task: str = "DoorKey-5x5") -> gymnasium.Env:
     return ImgObsWrapper(gymnasium.make(f"MiniGrid-{task}-v0"))
 
 
-def control(domain: str = "cartpole", task: str = "swingup_sparse") -> gymnasium.Env:
-    """A task of the DeepMind Control Suite (Tassa et al., 2018), from its state, through Shimmy."""
+def control(
+    domain: str = "cartpole", task: str = "swingup_sparse", repeat: int = 1
+) -> gymnasium.Env:
+    """A task of the DeepMind Control Suite (Tassa et al., 2018), from its state, through Shimmy.
+
+    Each action is taken `repeat` times.
+    """
     os.environ.setdefault("MUJOCO_GL", "disable")  # Nothing is drawn, so no display is needed.
     from dm_control import suite
     from shimmy import DmControlCompatibilityV0
 
-    return DmControlCompatibilityV0(suite.load(domain, task))
+    return _Repeated(DmControlCompatibilityV0(suite.load(domain, task)), repeat)
+
+
+class _Repeated(gymnasium.Wrapper):
+    def __init__(self, inner: gymnasium.Env, times: int) -> None:
+        super().__init__(inner)
+        self._times = times
+
+    def step(self, action: Any) -> Step:
+        total = 0.0
+        for _ in range(self._times):
+            seen, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return seen, total, terminated, truncated, info
