@@ -8,9 +8,21 @@ INPUT_CLIP = 5.0  # In ranges: a wild value looks new, and cannot swamp the othe
 TAIL_QUANTILE = 0.85  # Noise is scaled as if its tails were as long as this quantile of all tails.
 FINE_SCALE = 1.0  # 1 scales a network's input by its usual deviation, and 0 by its range.
 NOISE_WEIGHT = 0.2  # In the counts, of white noise beside other entries.
+LASSO = 1.0  # In standard errors, the evidence that an entry which is new at every step needs.
+
+# Memory.
+TRACE_RATES = 1.0, 0.5, 0.25, 1 / 16, 1 / 64, 0.0  # How far each stage moves to the one before it.
+CHANNELS = 32  # The most that a leaf of the observation has.
+HISTORY_GAIN = 0.5  # Of the history in a network's input, beside the observation.
+HISTORY_WEIGHT = 0.2  # Likewise in the counts.
+HISTORY_LASSO = 0.5  # The history's share of `LASSO`.
+WINDOW = 64  # Steps through which a recurrent torso's gradient flows,
+WINDOWS = 8  # and how many such sequences make a gradient step.
 
 # Continuous actions.
 ACTION_DETAIL = 0.15  # The gain on what one parabola over an entry's range leaves out.
+PART_GAIN = 0.6
+ACTION_NOISE = 0.15
 ACTION_SHIFT = 0.4  # The most that exploring shifts an entry, in bins.
 
 # Rewards.
@@ -22,6 +34,7 @@ SEQUENCE = 8  # Steps in a sampled sequence, and so gradient steps on one set of
 TRACE = 0.9  # Lambda.
 TRACE_CUT = 0.05  # The shortfall, in the network's units, at which a trace falls by 1 / e.
 ACTION_GAP = 0.9  # Of advantage learning, at a long horizon.
+GAP_NOISE = 0.2  # The gap has halved when this share of the targets' variance cannot be fitted.
 FACTORED_ACTION_GAP = 0.5  # With several parts, lowering one choice raises the others.
 
 # Fitting.

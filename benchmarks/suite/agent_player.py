@@ -36,10 +36,10 @@ class AgentPlayer:
         self._spec = agent.policy.time_step_spec.observation
         self._dtypes = [leaf.dtype.as_numpy_dtype for leaf in tf.nest.flatten(self._spec)]
         self._period = getattr(getattr(agent, "settings", None), "refit_period", None)
-        self._explore = _compile(agent.collect_policy, 1)
-        self._exploit = _compile(agent.policy, batch_size)
+        self._explore = _compile(agent.collect_policy, 1, ())
         self._kinds = [tf.constant([kind]) for kind in (_FIRST, _MID, _LAST)]
-        self._middles = tf.fill([batch_size], _MID)
+        self._state = agent.policy.get_initial_state(batch_size)
+        self._exploit = _compile(agent.policy, batch_size, self._state)
         self._frames: list[tuple[Any, ...]] = []
 
     def begin(self, observation: Any) -> None:
@@ -47,7 +47,7 @@ class AgentPlayer:
 
     def act(self) -> Any:
         leaves = [tf.constant(leaf[None]) for leaf in self._seen]
-        self._action = self._explore(self._kinds[self._kind], *leaves).numpy()[0]
+        self._action = self._explore((), self._kinds[self._kind], *leaves)[0].numpy()[0]
         return self._action
 
     def observe(self, observation: Any, reward: float, terminated: bool, truncated: bool) -> None:
@@ -60,11 +60,13 @@ class AgentPlayer:
         if is_due or self._kind == _FIRST or len(self._frames) >= _MOST_FRAMES:
             self._train()
 
-    def greedy(self, observations: Sequence[Any]) -> np.ndarray:
+    def greedy(self, observations: Sequence[Any], is_first: bool = True) -> np.ndarray:
         leaves = map(np.array, zip(*map(self._leaves, observations), strict=True))
         # XLA would compile anew for each size of batch.
         full = [tf.constant(np.resize(x, (self._batch_size, *x.shape[1:]))) for x in leaves]
-        return self._exploit(self._middles, *full).numpy()[: len(observations)]
+        kinds = tf.constant(np.full(self._batch_size, _FIRST if is_first else _MID, np.int32))
+        actions, self._state = self._exploit(self._state, kinds, *full)
+        return actions.numpy()[: len(observations)]
 
     def _leaves(self, observation: Any) -> list[np.ndarray]:
         leaves = tf.nest.flatten(observation) if len(self._dtypes) > 1 else [observation]
@@ -84,16 +86,16 @@ class AgentPlayer:
         self.agent.train(trajectory.Trajectory(kind, seen, action, (), following, reward, discount))
 
 
-def _compile(policy: Any, count: int) -> Any:
-    """One XLA call from step types and the observations' leaves to actions."""
+def _compile(policy: Any, count: int, state: Any) -> Any:
+    """One XLA call from a state, step types and the observations' leaves to actions and a state."""
     spec = policy.time_step_spec.observation
 
-    def act(step_type: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
+    def act(state: Any, step_type: tf.Tensor, *leaves: tf.Tensor) -> Any:
         observation = tf.nest.pack_sequence_as(spec, leaves)
         step = ts.TimeStep(step_type, tf.zeros(count), tf.ones(count), observation)
-        return policy.action(step).action
+        return policy.action(step, state)[:2]
 
     zeros = [tf.zeros([count, *leaf.shape], leaf.dtype) for leaf in tf.nest.flatten(spec)]
-    arguments = tf.fill([count], _LAST), *zeros
+    arguments = state, tf.fill([count], _LAST), *zeros
     act(*arguments)  # A policy may size its variables at its first call, which XLA cannot do.
     return tf.function(act, jit_compile=True, autograph=False).get_concrete_function(*arguments)

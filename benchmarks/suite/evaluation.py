@@ -10,7 +10,8 @@ import numpy as np
 from benchmarks.suite.rows import Row
 from benchmarks.suite.tasks.tabular import tables_of
 
-Policy = Callable[[Sequence[Any]], np.ndarray]  # From observations to their actions.
+# From observations, and whether they start their episodes, to actions.
+Policy = Callable[[Sequence[Any], bool], np.ndarray]
 
 _SHARE_OF_THE_WAY = 0.9
 _VIEWS_OF_A_STATE = 8  # Where observations are noisy.
@@ -24,26 +25,36 @@ def plain(reward: Any, info: dict[str, Any]) -> float:
 class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
     """Knows a row's goal, and whether a policy meets it.
 
+    Args:
+      has_memory: Whether the policy has, so that no table can score it.
+
     Attributes:
       batch_size: The most observations that a policy is asked about at once.
     """
 
-    def __init__(self, row: Row, seed: int, wrap: Callable[[Any], Any] = lambda x: x) -> None:
+    def __init__(
+        self,
+        row: Row,
+        seed: int,
+        wrap: Callable[[Any], Any] = lambda x: x,
+        has_memory: bool = False,
+    ) -> None:
         self._copies = [wrap(row.make(seed, training=False))]
         self._tables, self._episodes = tables_of(self._copies[0]), row.episodes
         if self._tables is None:
             if row.random is None or row.best is None:
                 raise ValueError(f"{row.name} is not tabular, so it needs `random` and `best`.")
             self.random, self.best = row.random, row.best
-            self.batch_size = min(row.episodes, _MOST_COPIES)
-            self._copies += [
-                wrap(row.make(seed, training=False)) for _ in range(self.batch_size - 1)
-            ]
         else:
             mdp = self._tables.mdp
             self.random, self.best = mdp.random_return(), mdp.best_return()
             views = _VIEWS_OF_A_STATE if self._tables.has_noisy_view else 1
-            self.batch_size = views * len(mdp.start)
+            self.batch_size, self._episodes = views * len(mdp.start), _MOST_COPIES
+        if self._tables is None or has_memory:
+            self._tables, self.batch_size = None, min(self._episodes, _MOST_COPIES)
+            self._copies += [
+                wrap(row.make(seed, training=False)) for _ in range(self.batch_size - 1)
+            ]
         usual = self.random + _SHARE_OF_THE_WAY * (self.best - self.random)
         self.goal = usual if row.goal is None else row.goal
         for number, copy in enumerate(self._copies, 1):  # Training's copy is number 0.
@@ -71,20 +82,21 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
             return self._play(policy, self._episodes)
         states, actions = self._tables.mdp.rewards.shape
         seen = [self._tables.observe(number % states) for number in range(self.batch_size)]
-        chosen = np.eye(actions)[policy(seen)].reshape(-1, states, actions)
+        chosen = np.eye(actions)[policy(seen, True)].reshape(-1, states, actions)
         return self._tables.mdp.mean_return(chosen.mean(0))
 
     def _play(self, policy: Policy, episodes: int) -> float:
         total = 0.0
         for played in range(0, episodes, self.batch_size):
-            live = [(copy, copy.reset()[0]) for copy in self._copies[: episodes - played]]
-            while live:
-                actions, before, live = policy([seen for _, seen in live]), live, []
-                for (copy, _), action in zip(before, actions, strict=True):
-                    seen, reward, terminated, truncated, info = copy.step(action)
+            seen = [copy.reset()[0] for copy in self._copies[: episodes - played]]
+            live, is_first = list(range(len(seen))), True
+            while live:  # Each episode keeps its place in the batch, as a policy's state does.
+                actions, is_first = policy(seen, is_first), False
+                for i in list(live):
+                    seen[i], reward, terminated, truncated, info = self._copies[i].step(actions[i])
                     total += plain(reward, info)
-                    if not (terminated or truncated):
-                        live.append((copy, seen))
+                    if terminated or truncated:
+                        live.remove(i)
         return total / episodes
 
 

@@ -22,8 +22,8 @@ class Player(Protocol):
     def observe(self, observation: Any, reward: float, terminated: bool, truncated: bool) -> None:
         """Learns from what the last action brought."""
 
-    def greedy(self, observations: Sequence[Any]) -> np.ndarray:
-        """The actions to be scored. It must change nothing."""
+    def greedy(self, observations: Sequence[Any], is_first: bool) -> np.ndarray:
+        """The actions to be scored. It must change nothing that training uses."""
 
 
 # From the training environment, and the most observations that `greedy` will get at once.
@@ -72,6 +72,7 @@ def measure(
     make_player: MakePlayer,
     *,
     wrap: Callable[[Any], Any] = lambda x: x,
+    has_memory: bool = False,
     stop_at_goal: bool = False,
     cpu_cap: float = math.inf,
 ) -> Outcome:
@@ -88,7 +89,7 @@ def measure(
 
     with (
         wrap(row.make(seed, training=True)) as environment,
-        evaluation.Evaluator(row, seed, wrap) as evaluator,
+        evaluation.Evaluator(row, seed, wrap, has_memory) as evaluator,
     ):
         player = make_player(environment, evaluator.batch_size)
         for outcome.played, ended in enumerate(_train(player, environment, seed), 1):

@@ -66,7 +66,7 @@ class Psrl:
         self._means[pair] += error / self._visits[pair]
         self._squared_errors += error * (reward - self._means[pair])
 
-    def greedy(self, observations: Sequence[Any]) -> np.ndarray:
+    def greedy(self, observations: Sequence[Any], is_first: bool = True) -> np.ndarray:
         return self._plan(self._counts, self._rewards()[0])[np.array(observations)]
 
     def _rewards(self) -> tuple[np.ndarray, np.ndarray]:

@@ -85,7 +85,7 @@ def _measure_agent(name: str, settings: Any, row: Row, seed: int, **limits: Any)
         agent = agent_player.build(name, settings, environment, seed)
         return agent_player.AgentPlayer(agent, batch_size)
 
-    return measure(row, seed, make, **limits)
+    return measure(row, seed, make, has_memory=settings.get("memory", False), **limits)
 
 
 def _measure_psrl(row: Row, seed: int, **limits: Any) -> Outcome:

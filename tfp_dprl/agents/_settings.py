@@ -7,6 +7,7 @@ from typing import Any
 from tfp_dprl._checks import check_choice, check_count, check_number
 from tfp_dprl._progress import users_level
 from tfp_dprl.values.architectures import ARCHITECTURES
+from tfp_dprl.values.recurrent import is_recurrent
 
 # What to do about the arguments that only TF-Agents' DqnAgent has.
 _DQN_ONLY = {
@@ -41,6 +42,8 @@ class Settings:
 
     Attributes:
       num_members: How many draws `q_values` gives. By default 128, or 10 if each is a network.
+      memory: Act on the whole episode so far, and not only on the last observation. The policies
+        then have a `policy_state`. A recurrent `q_network` or `torso` turns it on.
       normalize: Scale inputs, rewards and the network's outputs by what has been seen.
       architecture: Of the built-in network: "dueling", with layer normalisation; "plain";
         "layer_norm"; or "skip", a plain one plus a linear map from inputs to values. By default
@@ -72,6 +75,7 @@ class Settings:
     """
 
     num_members: int | None = None
+    memory: bool = False
     normalize: bool = True
     architecture: str | None = None
     convolutional: bool = True
@@ -100,7 +104,9 @@ class Settings:
             check_count(
                 "num_members", self.num_members, high=100_000 if self._has_networks else 4096
             )
-        for name in ("normalize", "convolutional"):
+        if is_recurrent(self.memory):
+            raise ValueError("memory is True or False. Give a recurrent network as torso=.")
+        for name in ("memory", "normalize", "convolutional"):
             check_choice(name, getattr(self, name), (True, False))
         check_choice("architecture", self.architecture, (None, *ARCHITECTURES))
         check_count("lookahead", self.lookahead, high=100)

@@ -1,6 +1,7 @@
 """An agent wires its parts together: the data, a posterior over values, and two policies."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,17 +20,18 @@ from tfp_dprl.agents._settings import Settings
 from tfp_dprl.learning import evidence
 from tfp_dprl.learning.learner import Sample
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
-from tfp_dprl.policies.base import _conform
 from tfp_dprl.policies.baseline import Baseline
 from tfp_dprl.policies.episodes import Episodes
 from tfp_dprl.replay import images, sequences
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.data import Data
 from tfp_dprl.replay.frames import Frames
+from tfp_dprl.replay.resizable import Resizable
 from tfp_dprl.replay.sampling import stratified
 from tfp_dprl.replay.store import TransitionStore
 from tfp_dprl.values.actions import Splitter, from_spec
 from tfp_dprl.values.q_functions import Encoded, Encoder, QFunction
+from tfp_dprl.values.recurrent import RecurrentTorso, is_recurrent
 from tfp_dprl.values.torsos import ConvTorso, UsersTorso
 
 
@@ -122,7 +124,14 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         spec = time_step_spec.observation
         splitter = observation_and_action_constraint_splitter
         actions = from_spec(action_spec, spec, splitter, settings.action_bins)
-        if torso is not None:
+        if is_recurrent(q_network):
+            if torso is not None:
+                raise ValueError("A recurrent q_network takes the torso's place. Leave out torso=.")
+            q_network, torso, hidden_sizes = None, q_network, ()
+        if is_recurrent(torso):
+            torso = RecurrentTorso(torso, actions.input_spec, torso_seed)
+            settings = dataclasses.replace(settings, memory=True)
+        elif torso is not None:
             torso = UsersTorso(torso, actions.input_spec)
         elif q_network is None and settings.convolutional and any(images.find(actions.input_spec)):
             torso = ConvTorso(actions.input_spec, torso_seed)
@@ -130,7 +139,11 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         self._settings = _settings.completed(
             settings, torso is not None, num_environments or 1, lookahead
         )
-        encoder = Encoder(actions, torso, keeps_raw=torso is not None or q_network is not None)
+        if replay_size is not None:
+            self._refuse_memory("A replay sample")
+        keeps_raw = torso is not None or q_network is not None
+        encoder = Encoder(actions, torso, keeps_raw=keeps_raw, remembers=settings.memory)
+        memory = encoder.memory
         width = self._default_width(encoder.input_scale.size if torso is None else torso.size)
         if hidden_sizes is None:
             hidden_sizes = [width] * (2 if torso is None else 1)
@@ -144,8 +157,13 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
 
         # Checkpoints are keyed on the names of these two, and of their own attributes.
         self.data = Data(
-            spec, actions.stored_spec, worth, capacity=capacity, sliding_window=sliding_window
+            spec if memory is None else memory.spec(spec),
+            actions.stored_spec,
+            worth,
+            capacity=capacity,
+            sliding_window=sliding_window,
         )
+        self.open_episodes = None if memory is None else Resizable(tf.float32, [memory.size])
         self.posterior = self._make_posterior(
             Parts(spec, encoder, function, self._settings, optimizer, float(gamma), return_scale),
             posterior_seed,
@@ -159,7 +177,12 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
 
         if train_step_counter is None:
             train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
-        episodes = Episodes(settings.redraw_period, self.posterior.optimism, policy_seed)
+        episodes = Episodes(
+            settings.redraw_period,
+            self.posterior.optimism,
+            policy_seed,
+            memory.size if memory else 0,
+        )
         shown = time_step_spec, action_spec, members, self.posterior.optimism, episodes, baseline
         super().__init__(
             *specs,
@@ -191,7 +214,7 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         """Everything the agent has been given. It stays empty with `replay_size`."""
         return self.data.store
 
-    def q_values(self, observations: Any, actions: Any = None) -> tf.Tensor:
+    def q_values(self, observations: Any, actions: Any = None, policy_state: Any = ()) -> tf.Tensor:
         """Draws from the posterior over the values, in the rewards' units.
 
         A value is the return of an action and of `policy` after it. The first call after an update
@@ -202,22 +225,23 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
           observations: A batch.
           actions: One for each observation, as the environment takes them. They may be left out
             if an action is one integer.
+          policy_state: With `memory`, the state that `policy.action` would get beside each.
 
         Returns:
           `[members, batch]`, or without `actions`, `[members, batch, all actions]`. An action
           that the mask forbids has minus infinity.
         """
-        return self.policy.q_values(observations, actions)
+        return self.policy.q_values(observations, actions, policy_state)
 
-    def visits(self, observations: Any) -> tf.Tensor:
+    def visits(self, observations: Any, policy_state: Any = ()) -> tf.Tensor:
         """The effective count of each action, `[batch, actions]`, as of the last update.
 
         On a table it is the number of visits. Elsewhere like states count for each other. An array
-        or a float has a column for each choice of each entry.
+        or a float has a column for each choice of each entry. `policy_state` is as for `q_values`.
         """
         if (exploration := self.posterior.learner.exploration) is None:
             raise ValueError("This agent keeps no counts. Use DP-DQN or SMC-DQN on its defaults.")
-        observations = _conform(observations, self.time_step_spec.observation, "observations")
+        observations = self.policy._recalled(observations, policy_state)
         return exploration.tally.visits(exploration.encoder(observations).vectors)
 
     def fit(
@@ -242,6 +266,7 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
           As from `train`, with the loss on a sample of the store after the fit.
         """
         check_count("min_updates", min_updates)
+        self._refuse_memory("A Transition")
         if self._replay_size is not None or not getattr(self._settings, "guided", True):
             raise ValueError("fit needs an agent without replay_size= and without guided=False.")
         spec = self.time_step_spec.observation
@@ -290,6 +315,13 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         batch = members.encoder(observation)
         return members.encoder.actions.highest(members.mean(batch), batch.allowed)
 
+    def _refuse_memory(self, given: str) -> None:
+        if self._settings.memory:
+            raise ValueError(
+                f"{given} does not show the episode before each step, which an agent with memory "
+                "needs. Give train whole trajectories in order, or leave memory out."
+            )
+
     def _default_width(self, num_inputs: int) -> int:
         """Of the built-in network's hidden layers: two, or one after a torso."""
         return default_width(num_inputs)
@@ -329,6 +361,7 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
     def _rows(self, rows: tr.Transition, weights: Any) -> tr.Transition:
         if self._replay_size is not None or weights is not None:
             raise ValueError("A Transition is new data, so it takes no weights and no replay_size.")
+        self._refuse_memory("A Transition")
         batch = _logs.checked_in_any_mode(
             rows, self.time_step_spec.observation, self.policy.actions
         )
@@ -366,7 +399,14 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         if self._replay_size is not None:
             return self._errors(*self._sample(leaves).first_steps())
         frames, _, _ = self.data.repeats.without(self._chunk(leaves), self._calls())
-        return self._errors(self.data.stream.completed(frames).transitions)
+        return self._errors(self.data.stream.completed(self._recalled(frames)[0]).transitions)
+
+    def _recalled(self, frames: Frames) -> tuple[Frames, tf.Tensor | None]:
+        """With `memory`, adds it to the observations, and gives the state after the chunk."""
+        if (memory := self.policy.memory) is None or self.open_episodes is None:
+            return frames, None
+        state = self.open_episodes.read_like(tf.zeros([tr.batch_size(frames), memory.size]))
+        return memory.along(frames, state, self.posterior.members.network.torso)
 
     def _calls(self) -> tf.Tensor:
         return self.collect_policy.episodes.calls.read_value()
@@ -374,12 +414,15 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
     def _take_chunk(self, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, Any, tf.Tensor]:
         data, calls = self.data, self._calls()
         frames, repeated, keys = data.repeats.without(self._chunk(leaves), calls)
+        frames, state = self._recalled(frames)
         completed = data.stream.completed(frames)
         loss, extra = self._errors(completed.transitions)
         rows = data.add(completed, self.collect_policy.episodes.period)
         with tf.control_dependencies([loss, rows]):  # Refused experience changes nothing.
             self._observe(completed.transitions)
             data.repeats.note(repeated, keys, calls)
+            if self.open_episodes is not None:
+                self.open_episodes.assign(state)
             self.train_step_counter.assign_add(1)
         return loss, extra, self.posterior.is_due(data)
 

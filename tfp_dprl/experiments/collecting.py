@@ -15,6 +15,7 @@ from tf_agents.trajectories import trajectory
 
 from tfp_dprl import _xla
 from tfp_dprl.environments.port import Port
+from tfp_dprl.policies import ThompsonPolicy
 
 _MAX_FRAMES = 1024
 _MAX_CHUNK_BYTES = 64 * 2**20
@@ -101,7 +102,8 @@ def _size_variables(policy: Any, count: int) -> None:
         return tf.constant(np.clip(zeros, spec.minimum, spec.maximum), spec.dtype)
 
     step = tf.nest.map_structure(near_zero, policy.time_step_spec)
-    policy.action(step._replace(step_type=step.step_type + ts.StepType.LAST))
+    step = step._replace(step_type=step.step_type + ts.StepType.LAST)
+    policy.action(step, policy.get_initial_state(count))
 
 
 def actor(policy: Any, count: int) -> Callable[[Sequence[ts.TimeStep]], np.ndarray]:
@@ -110,23 +112,30 @@ def actor(policy: Any, count: int) -> Callable[[Sequence[ts.TimeStep]], np.ndarr
 
     # Converting an argument costs more than a small network, so the reward and the
     # discount, which no Q policy reads, are left out.
-    def act(step_type: tf.Tensor, *leaves: tf.Tensor) -> tf.Tensor:
+    def act(state: Any, step_type: tf.Tensor, *leaves: tf.Tensor) -> tuple[tf.Tensor, Any]:
         observation = tf.nest.pack_sequence_as(spec.observation, leaves)
         step = ts.TimeStep(step_type, tf.zeros(count), tf.ones(count), observation)
-        return policy.action(step).action
+        action, after, _ = policy.action(step, state)
+        return action, after if tf.is_tensor(state) else ()
 
     def needed(step: ts.TimeStep) -> list[Any]:
         return [step.step_type, *tf.nest.flatten(step.observation)]
 
+    def call(steps: Sequence[ts.TimeStep]) -> np.ndarray:
+        nonlocal state
+        given = (tf.constant(np.array(leaf)) for leaf in zip(*map(needed, steps), strict=True))
+        action, state = compiled(state, *given)
+        return action.numpy()
+
     _size_variables(policy, count)
+    # A collect policy's own copy of its state is in the run's checkpoint.
+    state = () if isinstance(policy, ThompsonPolicy) else policy.get_initial_state(count)
     compiled = tf.function(
         act, jit_compile=_xla.available(), autograph=False
     ).get_concrete_function(
-        *(tf.TensorSpec([count, *leaf.shape], leaf.dtype) for leaf in needed(spec))
+        state, *(tf.TensorSpec([count, *leaf.shape], leaf.dtype) for leaf in needed(spec))
     )
-    return lambda steps: compiled(
-        *(tf.constant(np.array(leaf)) for leaf in zip(*map(needed, steps), strict=True))
-    ).numpy()
+    return call
 
 
 class GraphCollector:

@@ -56,7 +56,7 @@ class PseudoCounts(tf.Module):
         )
         self.probes = tf.Variable(tf.zeros([width, num_actions, num_probes]), trainable=False)
         self.inverse_squares = tf.Variable(
-            tf.fill([size, num_actions], 1 / constants.RIDGE), trainable=False
+            tf.fill([*input_scale.centre.shape, num_actions], 1 / constants.RIDGE), trainable=False
         )
 
     def features(self, vectors: Vectors) -> tf.Tensor:
@@ -69,9 +69,13 @@ class PseudoCounts(tf.Module):
         probed = tf.reduce_mean(errors**2, -1)
         return Reading(features, errors, tf.maximum(probed, self.of_largest_entry(vectors)))
 
+    def entries(self, vectors: Vectors) -> Vectors:
+        """Those that are counted one by one."""
+        return self.input_scale.present(self.input_scale.in_ranges(vectors))
+
     def of_largest_entry(self, vectors: Vectors) -> tf.Tensor:
         """The leverage under a model of that entry alone."""
-        if isinstance(entries := self.input_scale.in_ranges(vectors), OneHot):
+        if isinstance(entries := self.entries(vectors), OneHot):
             return tf.gather(self.inverse_squares, entries.position)
         squares = tf.square(entries)
         single = tf.gather(self.inverse_squares, tf.argmax(squares, 1, tf.int32))
@@ -134,7 +138,7 @@ class Tally(tf.Module):
         present, products = products_by_choice(features, features, places)
         self.gram.scatter_nd_add(present[:, None], products)
         states, choices = tf.range(tf.size(places)) // places.shape[1], tf.reshape(places, [-1])
-        if isinstance(entries := self.counts.input_scale.in_ranges(vectors), OneHot):
+        if isinstance(entries := self.counts.entries(vectors), OneHot):
             pairs = tf.stack([tf.gather(entries.position, states), choices], 1)
             self.squares.scatter_nd_add(pairs, tf.gather(weights, states))
         else:

@@ -12,6 +12,7 @@ from tfp_dprl.learning.returns import moved_moments
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.sequences import Sequences
 from tfp_dprl.values.q_functions import Encoded, QFunction, QNetwork
+from tfp_dprl.values.recurrent import RecurrentTorso
 
 _RESOLUTION = (
     1e-4  # Of the values' size. A smaller unit would have the network fit rounding errors.
@@ -39,6 +40,8 @@ class FittedValues(tf.Module):
 
     Attributes:
       is_built_in: Whether it runs no user's code and no convolution, and so suits XLA.
+      noise: The share of the targets' variance that recent steps could not fit.
+      lasso: In the optimizer's steps, by how much the weights of a restless input shrink.
     """
 
     def __init__(
@@ -55,6 +58,8 @@ class FittedValues(tf.Module):
         self.is_built_in = function.is_built_in and optimizer is None
         self.units = tf.Variable([0.0, float(not descent.normalize), 0.0], trainable=False)
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.noise, self.lasso = (tf.Variable(0.0, trainable=False) for _ in range(2))
+        self._is_adam = optimizer is None
         # One variable for each tensor: cutting and joining a flat one took a third of each step.
         head = function.network.unflatten(initial)
         torso = [] if function.torso is None else function.torso.tensors
@@ -141,6 +146,8 @@ class FittedValues(tf.Module):
         if self._descent().normalize:
             self._adapt_units(target, tf.sign(weight), self.rate(steps))
         self.descend(encoded, action, target, weight, steps, is_log, prior)
+        if self._descent().normalize and self._is_adam:
+            self._shrink(steps)
         self._follow(steps, is_log)
 
     def descend(
@@ -170,7 +177,7 @@ class FittedValues(tf.Module):
                 margins += fixed - self.function.actions.at(fixed, taken)[..., None]
             self._step(batch, taken, aims, shares, margins if is_log else None)
 
-        if steps == 1:
+        if steps == 1 or isinstance(self.function.torso, RecurrentTorso):
             one(tf.range(tf.shape(wanted)[1]))
         else:
             order = tf.constant(_diagonals(*target.shape[1:]).reshape(steps, -1), tf.int32)
@@ -184,7 +191,7 @@ class FittedValues(tf.Module):
         with tf.GradientTape() as tape:
             outputs = self.online.outputs(batch)
             taken = self.function.actions.at(outputs, action)
-            losses = tf.square(taken - wanted)
+            losses = squares = tf.square(taken - wanted)
             if margins is not None:  # As in conservative Q-learning. It decides only the untried.
                 excess = outputs - taken[..., None] + margins
                 pulls = tf.where(batch.allowed, tf.square(excess), 0.0)
@@ -193,6 +200,21 @@ class FittedValues(tf.Module):
         gradients = tape.gradient(loss, trained, unconnected_gradients="zero")
         pairs = zip(map(tf.convert_to_tensor, gradients), trained, strict=True)
         self.optimizer.apply_gradients(list(pairs))
+        misfit = tf.math.divide_no_nan(tf.reduce_sum(weight * squares), tf.reduce_sum(weight))
+        self.noise.assign_add(constants.SCALE_RATE * (tf.minimum(misfit, 1.0) - self.noise))
+
+    def _shrink(self, steps: int) -> None:
+        """The proximal step of a group lasso on each input's weights.
+
+        Adam divides a gradient by its noise, so this is the square-root lasso (Belloni et al.,
+        2011): an input keeps its weights if the data's pull on them is significant.
+        """
+        if (penalties := self.function.penalties()) is None:
+            return
+        weights, rate = self.online.head[0], self._descent().learning_rate
+        sizes = tf.sqrt(tf.reduce_mean(tf.square(weights), -1, keepdims=True))
+        cuts = steps * rate * self.lasso * penalties[:, None]
+        weights.assign(weights * tf.nn.relu(1 - tf.math.divide_no_nan(cuts, sizes)))
 
     def _adapt_units(self, target: tf.Tensor, weight: tf.Tensor, rate: tf.Tensor) -> None:
         """Follows the targets' mean and spread, and keeps the values (van Hasselt et al., 2016)."""

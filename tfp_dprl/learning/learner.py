@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds, _xla
 from tfp_dprl._graph import repeat, require, when
-from tfp_dprl.learning import optimism
+from tfp_dprl.learning import optimism, windows
 from tfp_dprl.learning.exploration import Exploration, own_leverage
 from tfp_dprl.learning.fitted_values import FittedValues, by_time
 from tfp_dprl.learning.returns import ReturnScale
@@ -121,19 +121,26 @@ class Learner(tf.Module):
         sampler = Sampler(store, settings.rare_share if self.exploration else 0.0, data.worth)
         if self.exploration:
             self.exploration.note_rarest(sampler.priorities)
-        length = max(constants.SEQUENCE, settings.lookahead)
+        self._note_size(tf.cast(store.size, tf.float32))
+        is_recurrent = self.encoder.is_recurrent
+        steps = max(constants.SEQUENCE, settings.lookahead)
+        shape, starter = [steps + 1, settings.batch_size], sampler
+        if is_recurrent:  # One gradient step stands for as many as have its rows.
+            steps = max(constants.WINDOW * constants.WINDOWS // 128, 1)
+            shape, starter = [constants.WINDOW + 1, constants.WINDOWS], windows.sampler(store)
 
         def one_batch(_: tf.Tensor) -> None:
-            shape = [length + 1, settings.batch_size]
-            starts = sampler.with_new(shape, settings.new_share, data.new, self.seeds())
-            weights = sampler.importance(starts, constants.IMPORTANCE)
+            starts = starter.with_new(shape, settings.new_share, data.new, self.seeds())
+            weights = starter.importance(starts, constants.IMPORTANCE)
             batch, rows = sequences.follow(store, starts, weights, data.by_position)
-            leverage = self.step(batch, length, data.is_log, masks(rows) if masks else None)
+            leverage = self.step(batch, steps, data.is_log, masks(rows) if masks else None)
+            if is_recurrent:
+                windows.refresh(store, self.values.target, self._encoded(batch), batch, rows)
             if self.exploration:
-                steps = tf.where(tf.reshape(batch.weight, [-1]) > 0)[:, 0]
-                store.priority.scatter(*tr.take((tf.reshape(rows, [-1]), leverage), steps))
+                taken = tf.where(tf.reshape(batch.weight, [-1]) > 0)[:, 0]
+                store.priority.scatter(*tr.take((tf.reshape(rows, [-1]), leverage), taken))
 
-        repeat(tf.cast(tf.math.ceil(self.num_steps(data) / length), tf.int32), one_batch)
+        repeat(tf.cast(tf.math.ceil(self.num_steps(data) / steps), tf.int32), one_batch)
         self.check()
         return sampler
 
@@ -157,6 +164,7 @@ class Learner(tf.Module):
         is_rescaled = self._has_doubled(frames, frames)
         if self._settings.normalize:
             when(is_rescaled, lambda: self._rescale(batch))
+        self._note_size(sample.size)
         keep = tf.where(is_rescaled, 0.0, keep)
         self.sampled.assign(keep * self.sampled + tf.reduce_sum(weights))
         early = tf.clip_by_value(constants.EARLY_REPEATS * passes, 1, constants.SEQUENCE)
@@ -178,7 +186,7 @@ class Learner(tf.Module):
         self, batch: Sequences, steps: int, is_log: bool = False, masks: tf.Tensor | None = None
     ) -> tf.Tensor:
         """Makes `steps` gradient steps on one batch. Returns the leverage at each of its steps."""
-        encoded = self.encoder(batch.observation)  # Outside XLA, since a splitter is user's code.
+        encoded = self._encoded(batch)  # Outside XLA, since a splitter is user's code.
         return self._compiled(batch._replace(observation=()), encoded, steps, is_log, masks)
 
     def nudge(self, batch: tr.Transition, weights: tf.Tensor) -> None:
@@ -205,6 +213,15 @@ class Learner(tf.Module):
             tf.math.is_finite(self.values.units + tf.reduce_sum(self.values.online.head[-1])),
             "The Q-network diverged. Lower the learning rate, or keep normalize=True.",
         )
+
+    def _encoded(self, batch: Sequences) -> Encoded:
+        encoded = self.encoder(batch.observation)
+        return windows.linked(encoded, batch) if self.encoder.is_recurrent else encoded
+
+    def _note_size(self, rows: tf.Tensor) -> None:
+        """By chance alone, all rows pull on a weight by this share of a minibatch's noise."""
+        batch = self._settings.batch_size
+        self.values.lasso.assign(constants.LASSO * tf.sqrt(batch / (batch + rows)))
 
     def _step(
         self, batch: Sequences, encoded: Encoded, steps: int, is_log: bool, masks: Any
@@ -245,7 +262,9 @@ class Learner(tf.Module):
             is_factored = self.encoder.actions.parts > 1
             gap = constants.FACTORED_ACTION_GAP if is_factored else constants.ACTION_GAP
             gap = gap * returns.depth
-        fitted.set_gap(gap)
+            fitted.set_gap(gap / (1 + (fitted.noise / constants.GAP_NOISE) ** 2))
+        else:
+            fitted.set_gap(gap)
         if self._settings.normalize:
             batch = batch._replace(reward=self.limited(batch.reward, leverage))
             if self._follows_rewards:

@@ -3,7 +3,7 @@
 import itertools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -11,9 +11,14 @@ from tfp_dprl.networks.base import Network
 
 
 class OneHot(NamedTuple):
-    """One-hot vectors given by the position of their 1, so that a layer is a gather."""
+    """One-hot vectors given by the position of their 1, so that a layer is a gather.
+
+    Attributes:
+      rest: Any further entries, `[batch, entries]`, which come after them.
+    """
 
     position: tf.Tensor
+    rest: Any = ()
 
 
 def linear(inputs: tf.Tensor | OneHot, weights: tf.Tensor, *, shared: bool = True) -> tf.Tensor:
@@ -22,7 +27,10 @@ def linear(inputs: tf.Tensor | OneHot, weights: tf.Tensor, *, shared: bool = Tru
         members, size = tf.shape(weights)[0], weights.shape[1]
         # Rows of one matrix: the gradient of a gather along another axis is far slower.
         rows = tf.range(members)[:, None] * size + inputs.position
-        return tf.gather(tf.reshape(weights, [-1, weights.shape[2]]), rows)
+        outputs = tf.gather(tf.reshape(weights, [-1, weights.shape[2]]), rows)
+        if tf.is_tensor(inputs.rest):
+            outputs += linear(inputs.rest, weights[:, -inputs.rest.shape[-1] :], shared=shared)
+        return outputs
     if weights.shape[0] == 1 and shared:
         return tf.matmul(inputs, tf.squeeze(weights, 0))[None]
     return tf.matmul(inputs, weights)

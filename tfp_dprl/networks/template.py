@@ -4,7 +4,7 @@ Everything that leans on how Keras 2 keeps its variables is in this file.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,16 +63,21 @@ class Template(Network, resources.Holder):
 class KerasFunction(resources.Holder):
     """Runs `model` with any tensors in place of its trainable variables; see `Template`.
 
+    Args:
+      call: Runs a recurrent `model` on inputs that include its state.
+
     Attributes:
       variables: Those variables.
       output_shape: Without the batch.
     """
 
-    def __init__(self, model: Any, input_spec: Any) -> None:
+    def __init__(
+        self, model: Any, input_spec: Any, call: Callable[[Any], tf.Tensor] | None = None
+    ) -> None:
         _check_keras_2(model)
-        self._model = model
+        self._model, self._call = model, call
         self._is_tf_agents = hasattr(model, "state_spec") and hasattr(model, "create_variables")
-        _check_stateless(model)
+        _check_state(model, call is not None)
         _check_declarations(model)
         probe = tf.nest.map_structure(_probe, input_spec)
         outputs = self._build(probe, input_spec)
@@ -116,6 +121,8 @@ class KerasFunction(resources.Holder):
         if self._casts:
             inputs = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), inputs)
         with _expecting_floats(self._model) if self._casts else contextlib.nullcontext():
+            if self._call is not None:
+                return self._call(inputs)
             outputs = self._model(inputs, training=False)
         return outputs[0] if self._is_tf_agents else outputs
 
@@ -188,15 +195,16 @@ def _check_keras_2(model: Any) -> None:
         )
 
 
-def _check_stateless(model: Any) -> None:
+def _check_state(model: Any, is_carried: bool) -> None:
     def kinds(layers: Any) -> set[str]:
         return {kind.__name__ for layer in layers for kind in type(layer).__mro__}
 
     layers = (model, *model.submodules)
-    if "RNN" in kinds(layers) or tf.nest.flatten(getattr(model, "state_spec", ())):
+    has_state = "RNN" in kinds(layers) or tf.nest.flatten(getattr(model, "state_spec", ()))
+    if has_state and not is_carried:
         raise ValueError(
-            "Recurrent networks are not supported: the posterior treats examples as exchangeable, "
-            "so it cannot carry a state along them. Stack recent observations instead."
+            "Recurrent layers cannot keep their state inside this network. An agent takes "
+            "memory=True, a Keras cell as torso=, or a TF-Agents network with a state_spec."
         )
     trained = kinds(layer for layer in layers if getattr(layer, "trainable", True))
     if any(kind.startswith("BatchNormalization") for kind in trained):

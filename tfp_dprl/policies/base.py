@@ -16,8 +16,16 @@ from tfp_dprl.learning.optimism import Optimism
 from tfp_dprl.policies.baseline import Baseline
 from tfp_dprl.policies.episodes import Episodes
 from tfp_dprl.replay import transitions as tr
+from tfp_dprl.replay.frames import FIRST, LAST
 from tfp_dprl.values.actions import Actions, DiscreteActions
 from tfp_dprl.values.members import Members
+from tfp_dprl.values.memory import Memory, emptied
+from tfp_dprl.values.q_functions import QNetwork
+
+DROPPED_STATE = (
+    "This policy has memory, and needs its state. Start from policy.get_initial_state(batch_size), "
+    "and give each call the state that the last one returned; a driver's run() takes it too."
+)
 
 
 class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
@@ -25,6 +33,8 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
 
     Both of an agent's policies hold the same parts, so that one's checkpoint fits the other.
     """
+
+    _needs_state: bool  # With `memory`: whether it is lost without the caller's `policy_state`.
 
     def __init__(
         self,
@@ -35,7 +45,9 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         episodes: Episodes,
         baseline: Baseline | None = None,
     ) -> None:
-        super().__init__(time_step_spec, action_spec, clip=False)
+        memory = members.encoder.memory
+        state_spec = () if memory is None else tf.TensorSpec([memory.size], name="memory")
+        super().__init__(time_step_spec, action_spec, state_spec, clip=False)
         self._add_format_number()
         self.members, self.optimism, self.episodes = members, optimism, episodes
         self.baseline = baseline
@@ -48,16 +60,40 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         """The action space."""
         return self.members.encoder.actions
 
-    def q_values(self, observations: Any, actions: Any = None) -> tf.Tensor:
+    @property
+    def memory(self) -> Memory | None:
+        """What it keeps of an episode, if anything."""
+        return self.members.encoder.memory
+
+    def q_values(self, observations: Any, actions: Any = None, policy_state: Any = ()) -> tf.Tensor:
         """As the agent's `q_values`."""
         if actions is None and not self._lists_actions:
             raise ValueError("These actions cannot be listed; use q_values(observations, actions).")
-        observations = _conform(observations, self.time_step_spec.observation, "observations")
+        observations = self._recalled(observations, policy_state)
         stored = None
         if actions is not None:
             stored = self._stored(_conform(actions, self.action_spec, "actions"), observations)
         with tf.control_dependencies(self._refreshed()):
             return self._values(observations, stored)
+
+    def _recalled(self, observations: Any, policy_state: Any) -> Any:
+        """A user's observations as the members take them."""
+        observations = _conform(observations, self.time_step_spec.observation, "observations")
+        if self.memory is None:
+            return observations
+        (state,) = self._given_state(policy_state, 1, is_needed=True)
+        return self.memory.recalled(observations, _one_each(state, tr.batch_size(observations)))
+
+    def _given_state(self, policy_state: Any, rank: int, is_needed: bool) -> list[tf.Tensor]:
+        """The state as `[batch, size]`, if there is one."""
+        if self.memory is None:
+            return []
+        if policy_state is None or not tf.nest.flatten(policy_state):
+            if is_needed:
+                raise ValueError(DROPPED_STATE)
+            return []
+        state = _conform(policy_state, self.policy_state_spec, "a policy_state", rank)
+        return [tf.reshape(state, [-1, self.memory.size])]
 
     def _refreshed(self) -> list[Any]:
         """Brings the draws up to date: now, or in a graph once the updates before it are done."""
@@ -93,7 +129,7 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
     def action(
         self, time_step: ts.TimeStep, policy_state: Any = (), seed: Any = None
     ) -> policy_step.PolicyStep:
-        """As for any `TFPolicy`. `policy_state` and `seed` are not used."""
+        """As for any `TFPolicy`. `seed` is not used, and `policy_state` only with `memory`."""
         # TFPolicy's own checks and reset logic cost more than the network does.
         return self._action(time_step, policy_state, seed)
 
@@ -135,25 +171,53 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
         """An action, as it is stored, for each of a batch of steps."""
 
+    @property
+    @abc.abstractmethod
+    def _network(self) -> QNetwork:
+        """The one that it follows."""
+
+    @abc.abstractmethod
+    def _resumed(self, step_type: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        """The state to go on from, when the caller may have dropped it."""
+
+    def _keep(self, state: tf.Tensor) -> None:
+        """Is given the state that `action` returns."""
+
+    def _after(self, observation: Any, state: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
+        assert self.memory is not None
+        return self.memory.after(tr.present(observation), state, stored, self._network.torso)
+
     def _action(
         self, time_step: ts.TimeStep, policy_state: Any, seed: Any
     ) -> policy_step.PolicyStep:
         step_type = tf.convert_to_tensor(time_step.step_type)
         spec, rank = self.time_step_spec.observation, step_type.shape.rank
         leaves = tf.nest.flatten(_conform(time_step.observation, spec, "observations", rank))
-        return policy_step.PolicyStep(self._compiled(step_type, *leaves), (), ())
+        state = self._given_state(policy_state, rank, self._needs_state)
+        return policy_step.PolicyStep(*self._compiled(step_type, *leaves, *state), ())
 
-    def _choose_flat(self, step_type: tf.Tensor, *leaves: tf.Tensor) -> Any:
-        spec = self.time_step_spec.observation
-        observation = tf.nest.pack_sequence_as(
-            spec,
-            [
-                tf.reshape(leaf, [-1, *leaf_spec.shape])
-                for leaf, leaf_spec in zip(leaves, tf.nest.flatten(spec), strict=True)
-            ],
-        )
-        stored = self._choose(tf.cast(tf.reshape(step_type, [-1]), tf.int32), observation)
-        return self.actions.in_spec(stored, tf.shape(step_type))
+    def _choose_flat(self, step_type: tf.Tensor, *given: tf.Tensor) -> tuple[Any, Any]:
+        """From the observation's leaves and any state, to the action and the next state."""
+        spec, outer = self.time_step_spec.observation, tf.shape(step_type)
+        specs, kinds = tf.nest.flatten(spec), tf.cast(tf.reshape(step_type, [-1]), tf.int32)
+        leaves = [tf.reshape(x, [-1, *s.shape]) for x, s in zip(given, specs, strict=False)]
+        observation = tf.nest.pack_sequence_as(spec, leaves)
+        if (memory := self.memory) is None:
+            return self.actions.in_spec(self._choose(kinds, observation), outer), ()
+        if given[len(specs) :]:
+            state = _one_each(given[-1], tf.size(kinds))
+        else:
+            state = tf.zeros([tf.size(kinds), memory.size])
+        state = emptied(self._resumed(kinds, state), kinds == FIRST)
+        stored = self._choose(kinds, memory.recalled(observation, state))
+        self._keep(state := emptied(self._after(observation, state, stored), kinds == LAST))
+        state = tf.reshape(state, tf.concat([outer, [memory.size]], 0))
+        return self.actions.in_spec(stored, outer), state
+
+
+def _one_each(state: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    with require(tf.shape(state)[0] == count, "Give one policy_state for each observation."):
+        return tf.identity(state)
 
 
 def _conform(values: Any, spec: Any, name: str, outer_rank: int = 1) -> Any:

@@ -41,10 +41,15 @@ class Episodes(tf.Module):
         longest finished episode if that is more.
       yields: Those of the `Optimism`, which it keeps up to date.
       finished: How many episodes there have been.
+      states_given: With `memory`, the last `policy_state` that it gave, of `memory_size`.
     """
 
     def __init__(
-        self, redraw_period: int, optimism: Optimism | None, seed: _seeds.Seed | None
+        self,
+        redraw_period: int,
+        optimism: Optimism | None,
+        seed: _seeds.Seed | None,
+        memory_size: int = 0,
     ) -> None:
         super().__init__()
         self.seeds, self.states = _seeds.Stream(seed), Resizable(tf.int32, [4])
@@ -53,6 +58,7 @@ class Episodes(tf.Module):
             parts, probes = optimism.ahead.function.actions.parts, optimism.counts.probes.shape[2]
             self._trail_shape = parts, constants.TRAIL, probes
         self.trails = Resizable(tf.float32, self._trail_shape)
+        self.states_given = Resizable(tf.float32, [memory_size]) if memory_size else None
         self.calls, self.period = (
             tf.Variable(value, dtype=tf.int64, trainable=False) for value in (0, redraw_period)
         )

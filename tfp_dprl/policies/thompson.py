@@ -11,6 +11,9 @@ from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
 from tfp_dprl.policies import trail
 from tfp_dprl.policies.base import EnsemblePolicy
+from tfp_dprl.replay import transitions as tr
+from tfp_dprl.values.memory import is_empty
+from tfp_dprl.values.q_functions import QNetwork
 
 tfd = tfp.distributions
 
@@ -21,12 +24,15 @@ class ThompsonPolicy(EnsemblePolicy):
     A draw is a member, with or without the prior's optimism. Its number is kept in a variable
     rather than in `policy_state`, which many loops drop; so one policy serves one batch of
     environments at a time. Within an episode it takes up what the agent has learnt since. Ties
-    break at random.
+    break at random. With `memory` it returns a `policy_state`, and keeps a copy to go on from if it
+    is not given that back.
 
     `distribution` is that of an episode's first action. It draws nothing and changes nothing.
 
     Made by an agent, as its `collect_policy`.
     """
+
+    _needs_state = False
 
     def _choose(self, step_type: tf.Tensor, observation: Any) -> tf.Tensor:
         actions, count = self.actions, self.members.count
@@ -57,9 +63,24 @@ class ThompsonPolicy(EnsemblePolicy):
                 trail=trail.extended(state.trail, reading, places),
             )
             if self.baseline is None:
-                action = actions.shifted(action, reading.errors[..., 0])
+                noise = tf.random.stateless_normal(tf.shape(action), ~tie_seed)
+                action = actions.shifted(
+                    action, reading.errors[..., 0], self.optimism.depth * noise
+                )
         self.episodes.keep(state)
         return action
+
+    @property
+    def _network(self) -> QNetwork:
+        return self.members.network
+
+    def _resumed(self, step_type: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        assert self.episodes.states_given is not None
+        return tr.select(is_empty(state), self.episodes.states_given.read_like(state), state)
+
+    def _keep(self, state: tf.Tensor) -> None:
+        assert self.episodes.states_given is not None
+        self.episodes.states_given.assign(state)
 
     def _scores(self, observation: Any) -> tf.Tensor:
         """What each draw ranks the actions by: every member, and then every one with optimism."""
@@ -95,6 +116,8 @@ class ThompsonPolicy(EnsemblePolicy):
         # What PolicySaver writes would otherwise need TFP to load, which it never has.
         if getattr(tf.compat.v1.get_default_graph(), "name", "").endswith("distribution_fn"):
             raise NotImplementedError("Use export.save_policy for a policy with probabilities.")
+        if self.memory is not None:
+            raise NotImplementedError("With memory, the next state needs the action. Use action().")
         (leaf,) = tf.nest.flatten(self.action_spec)
         outer, spec = tf.shape(time_step.step_type), self.time_step_spec.observation
         observation = tf.nest.map_structure(

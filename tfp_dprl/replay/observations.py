@@ -30,10 +30,16 @@ class Observations(tf.Module):
       is_one_hot: Whether every observation so far is. Only `positions` are then kept.
       leaves: For each side, a column for each leaf. That of an image has its slots in its pool.
       pools: By the number of the leaf.
+      recalled: For each side, a column for each further field of `Remembered` observations.
     """
 
     def __init__(self, spec: Any, most_rows: int) -> None:
         super().__init__()
+        self.recalled = [
+            {name: Resizable(leaf.dtype, leaf.shape) for name, leaf in _recalled(spec).items()}
+            for _ in range(2)
+        ]
+        spec = tr.present(spec)
         self._spec = lambda: spec  # Behind a function, so that checkpoints do not track the nest.
         self._may_be_one_hot = tr.may_be_one_hot(spec)
         self.is_one_hot = tf.Variable(self._may_be_one_hot, trainable=False)
@@ -49,6 +55,11 @@ class Observations(tf.Module):
     def row_bytes(spec: Any) -> int:
         """What a row takes beside the pools."""
         return 2 * sum(map(_bytes, _columns(spec)))
+
+    @staticmethod
+    def recalled_bytes(spec: Any) -> int:
+        """The part of that which a row takes even while all are one-hot."""
+        return 2 * sum(map(_bytes, _recalled(spec).values()))
 
     @staticmethod
     def picture_bytes(spec: Any) -> int:
@@ -75,17 +86,22 @@ class Observations(tf.Module):
             return tr.select(side, columns[1].gather(ids), columns[0].gather(ids))
 
         if by_position:
-            return OneHot(gather(self.positions))
-        leaves = [gather(columns) for columns in zip(*self.leaves, strict=True)]
-        for i, pool in self.pools.items():
-            leaves[int(i)] = pool.gather(leaves[int(i)])
-        return tf.nest.pack_sequence_as(self._spec(), leaves)
+            observation = OneHot(gather(self.positions))
+        else:
+            leaves = [gather(columns) for columns in zip(*self.leaves, strict=True)]
+            for i, pool in self.pools.items():
+                leaves[int(i)] = pool.gather(leaves[int(i)])
+            observation = tf.nest.pack_sequence_as(self._spec(), leaves)
+        more = {name: gather([own[name] for own in self.recalled]) for name in self.recalled[0]}
+        return tr.Remembered(observation, **more) if more else observation
 
     def grow(self, length: tf.Tensor) -> list[tf.Tensor]:
         """Lengthens the columns. Returns what to wait for, like `reserve`."""
         written = tf.where(self.is_one_hot, 0, length)
         grown = [column.grow(written) for column in tf.nest.flatten(self.leaves)]
-        return grown + [column.grow(length) for column in self.positions]
+        return grown + [
+            column.grow(length) for column in tf.nest.flatten([self.positions, self.recalled])
+        ]
 
     def reserve(self, rows: tf.Tensor) -> list[tf.Tensor]:
         """Takes the memory that the images of so many more rows may need."""
@@ -93,6 +109,10 @@ class Observations(tf.Module):
 
     def write(self, ids: tf.Tensor, sides: Sequence[Any], replaced: tf.Tensor | None) -> None:
         """Fills these rows, of which those in `replaced` were in use."""
+        for columns, side in zip(self.recalled, sides, strict=True):
+            for name, values in _recalled(side).items():
+                columns[name].scatter(ids, values)
+        sides = list(map(tr.present, sides))
         if self._may_be_one_hot:
             positions = [tr.one_hot_position(side) for side in sides]
             for column, position in zip(self.positions, positions, strict=True):
@@ -120,6 +140,11 @@ class Observations(tf.Module):
         self.is_one_hot.assign(False)
         for positions, (column,) in zip(self.positions, self.leaves, strict=True):
             column.assign(tr.dense(OneHot(positions.read()), self._spec()))
+
+
+def _recalled(observation: Any) -> dict[str, Any]:
+    names = tr.Remembered._fields[1:] if isinstance(observation, tr.Remembered) else ()
+    return {name: getattr(observation, name) for name in names}
 
 
 def _columns(spec: Any) -> list[tf.TensorSpec]:

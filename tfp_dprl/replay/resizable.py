@@ -29,6 +29,10 @@ class Resizable(tf.Module):
     def read(self) -> tf.Tensor:
         return self._given(self.variable.read_value(), [None])
 
+    def read_like(self, other: tf.Tensor) -> tf.Tensor:
+        """Its values if it is as long as `other`, and otherwise `other`."""
+        return tf.cond(self.length == tf.shape(other)[0], self.read, lambda: other)
+
     def assign(self, values: tf.Tensor) -> None:
         # It would also give every read the shape of these values, so their rank is hidden from it.
         values, zero = self._kept(values), tf.minimum(self.length, 0)

@@ -61,7 +61,8 @@ class TransitionStore(Numbered, tf.Module):
         self._most_written_out = DEFAULT_BYTES // (row_bytes + sliding_window * picture_bytes)
         if capacity is None:
             is_small = self._counts_bytes and tr.may_be_one_hot(observation_spec)
-            capacity = DEFAULT_BYTES // _BYTES_PER_ROW if is_small else self._most_written_out
+            least = _BYTES_PER_ROW + Observations.recalled_bytes(observation_spec)
+            capacity = DEFAULT_BYTES // least if is_small else self._most_written_out
         check_count("capacity", capacity, high=2**30)
         self.capacity, self._sliding_window, self._row_bytes = capacity, sliding_window, row_bytes
         self._spec = lambda: observation_spec  # Behind a function: checkpoints would track a nest.

@@ -30,6 +30,24 @@ class Transition(NamedTuple):
     next_observation: Any
 
 
+class Remembered(NamedTuple):
+    """Observations, with what an agent that has `memory` kept of the steps before each.
+
+    Attributes:
+      history: `[batch, size]`; see `values.traces`.
+      carried: A column of the episode's steps so far, and then any recurrent torso's state.
+    """
+
+    observation: Any
+    history: tf.Tensor
+    carried: tf.Tensor
+
+
+def present(observation: Any) -> Any:
+    """Observations, or their spec, without what is remembered."""
+    return observation.observation if isinstance(observation, Remembered) else observation
+
+
 def take(nest: Any, indices: tf.Tensor) -> Any:
     """Gathers along the first axis of every tensor."""
     return tf.nest.map_structure(lambda x: tf.gather(x, indices), nest)
@@ -59,13 +77,14 @@ def flat_rows(leaf: tf.Tensor) -> tf.Tensor:
 
 def may_be_one_hot(spec: Any) -> bool:
     """Whether observations of this spec are worth checking for being one-hot."""
+    spec = present(spec)
     is_plain = not tf.nest.is_nested(spec) and Image.of(spec) is None
     return is_plain and spec.shape.num_elements() >= _SMALLEST_ONE_HOT
 
 
 def one_hot_position(observation: Any) -> tf.Tensor:
     """Where each observation has its single 1, or -1 if it is not one-hot."""
-    if isinstance(observation, OneHot):
+    if isinstance(observation := present(observation), OneHot):
         return observation.position
     if tf.nest.is_nested(observation):
         return tf.fill([batch_size(observation)], -1)
@@ -76,6 +95,8 @@ def one_hot_position(observation: Any) -> tf.Tensor:
 
 def dense(observation: Any, spec: Any) -> Any:
     """Writes out observations that are given by position; others pass through."""
+    if isinstance(observation, Remembered):
+        return observation._replace(observation=dense(observation.observation, present(spec)))
     if not isinstance(observation, OneHot):
         return observation
     rows = tf.one_hot(observation.position, spec.shape.num_elements())

@@ -93,14 +93,15 @@ class Actions(abc.ABC):
         return self._splitter is not None
 
     def network_input(self, observation: Any) -> Any:
-        observation = tr.dense(observation, self._observation_spec)
+        observation = tr.dense(tr.present(observation), self._observation_spec)
         return observation if self._splitter is None else self._splitter(observation)[0]
 
     def allowed(self, observation: Any) -> tf.Tensor:
         """Which choices may be made, `[batch, count]`."""
         if self._splitter is None:
             return tf.fill([tr.batch_size(observation), self.count], True)
-        return tf.cast(self._splitter(tr.dense(observation, self._observation_spec))[1], tf.bool)
+        observation = tr.dense(tr.present(observation), self._observation_spec)
+        return tf.cast(self._splitter(observation)[1], tf.bool)
 
     def stored(self, action: Any) -> tf.Tensor:
         """The environment's actions as a `Transition` holds them, with the same outer axes."""
@@ -136,7 +137,9 @@ class Actions(abc.ABC):
             return outputs
         by_part = tf.reshape(outputs, [-1, self.choices])
         mean = tf.reduce_mean(by_part, 1, keepdims=True)
-        return tf.reshape(mean + self.parts * (by_part - mean), tf.shape(outputs))
+        return tf.reshape(
+            mean + (constants.PART_GAIN or self.parts) * (by_part - mean), tf.shape(outputs)
+        )
 
     def at(self, values: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
         """The value of one action in each row of `[..., count]` values."""
@@ -149,6 +152,14 @@ class Actions(abc.ABC):
     def nearest(self, stored: tf.Tensor) -> tf.Tensor:
         """`[..., count]`: 1 for each part's nearest choice, and otherwise 0."""
         return self._joined(tf.one_hot(self.places(stored) % self.choices, self.choices))
+
+    @property
+    def vector_size(self) -> int:
+        return self.count
+
+    def as_vector(self, stored: tf.Tensor) -> tf.Tensor:
+        """`[batch, vector_size]`, for a network's input."""
+        return self.nearest(stored)
 
     def highest(self, values: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
         """The value of the best allowed action in each row; 0 if none is allowed."""
@@ -186,7 +197,7 @@ class Actions(abc.ABC):
     def best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
         """The allowed action of highest value in each row. With a seed, ties break at random."""
 
-    def shifted(self, stored: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+    def shifted(self, stored: tf.Tensor, errors: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """The actions, moved by a draw of each choice's error if they can move by a little."""
         return stored
 
@@ -333,6 +344,13 @@ class BoxActions(Actions):
         by_part = tf.reshape(super().values_of(outputs), [-1, self.choices])
         return tf.reshape(by_part @ mixing, tf.shape(outputs))
 
+    @property
+    def vector_size(self) -> int:
+        return self.parts
+
+    def as_vector(self, stored: tf.Tensor) -> tf.Tensor:
+        return self._in_bins(stored) - (self.choices - 1) / 2
+
     def places(self, stored: tf.Tensor) -> tf.Tensor:
         nearest = tf.cast(self._in_bins(stored) + 0.5, tf.int32)
         return nearest + self.choices * tf.range(self.parts)
@@ -343,12 +361,14 @@ class BoxActions(Actions):
             parabolas.peak(by_part, self._best_choices(values, observation, seed))
         )
 
-    def shifted(self, stored: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+    def shifted(self, stored: tf.Tensor, errors: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         # An action that the state decides tells nothing of its neighbours: a peak would stay put.
         shifts = constants.ACTION_SHIFT * tf.tanh(
             tf.gather(errors, self.places(stored), batch_dims=1)
         )
-        return self._from_bins(self._in_bins(stored) + shifts)
+        return self._from_bins(
+            self._in_bins(stored) + shifts + constants.ACTION_NOISE * (self.choices - 1) * noise
+        )
 
     def sample(self, observation: Any, seed: tf.Tensor) -> tf.Tensor:
         shape = [tr.batch_size(observation), self.parts]

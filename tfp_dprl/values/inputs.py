@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfp_dprl import _constants as constants
 from tfp_dprl.networks.mlp import OneHot
 from tfp_dprl.replay import history, images
-from tfp_dprl.replay.transitions import flat_rows
+from tfp_dprl.replay.transitions import Remembered, flat_rows
 
 _MAX_CATEGORIES = 4096  # Beyond it, an integer is more likely a quantity than a name.
 _ROUNDING = 1e-6  # A float32 entry that varies by less than this share of its size is constant.
@@ -16,7 +16,10 @@ Vectors: TypeAlias = tf.Tensor | OneHot
 
 
 def written_out(vectors: Vectors, size: int) -> tf.Tensor:
-    return tf.one_hot(vectors.position, size) if isinstance(vectors, OneHot) else vectors
+    if not isinstance(vectors, OneHot):
+        return vectors
+    rest = tf.nest.flatten(vectors.rest)
+    return tf.concat([tf.one_hot(vectors.position, size - sum(x.shape[1] for x in rest)), *rest], 1)
 
 
 def num_categories(spec: tf.TensorSpec) -> int:
@@ -52,6 +55,8 @@ class InputScale(tf.Module):
       size: The length of a vector.
       to_ranges: Multiplies a scaled entry so that its whole range is 1. A network needs fine detail
         near the usual values, and counts need one scale for all that has been seen.
+      restlessness: From 0, for an entry that changes slowly or seldom, to 1 for one that is new at
+        every step.
     """
 
     def __init__(self, spec: Any, *, coarse: bool = False) -> None:
@@ -62,9 +67,9 @@ class InputScale(tf.Module):
             for image, leaf in zip(self._images, tf.nest.flatten(spec), strict=True)
         )
         self.size = vector_size(self._specs)
-        self.centre, self.scale, self.to_ranges, self.limit = (
+        self.centre, self.scale, self.to_ranges, self.limit, self.restlessness = (
             tf.Variable(tf.fill([self.size], x), trainable=False)
-            for x in (0.0, 1.0, 1.0, tf.float32.max)
+            for x in (0.0, 1.0, 1.0, tf.float32.max, 0.0)
         )
 
     def __call__(self, observation: Any) -> Vectors:
@@ -125,6 +130,16 @@ class InputScale(tf.Module):
         self.scale.assign(share * span)
         self.to_ranges.assign(share * weight)
         self.limit.assign(constants.INPUT_CLIP / share)
+        jumps = tf.math.divide_no_nan(tf.reduce_mean(tf.abs(ahead - here), 1), usual)
+        self.restlessness.assign(tf.minimum(2 * jumps, 1.0) ** 2)
+
+    def present(self, vectors: Vectors) -> Vectors:
+        """The entries of the observation itself."""
+        return vectors
+
+    def penalties(self) -> tf.Tensor:
+        """How readily each entry is taken to be irrelevant."""
+        return self.restlessness
 
     def _as_one_hot(self, observation: Any) -> OneHot | None:
         if isinstance(observation, OneHot):
@@ -137,6 +152,50 @@ class InputScale(tf.Module):
     def _flattened(self, observation: Any) -> tf.Tensor:
         leaves = zip(self._images, tf.nest.flatten(observation), strict=True)
         return flattened([image.coarse(x) if image else x for image, x in leaves], self._specs)
+
+
+class ScaleWithHistory(InputScale):
+    """Of `Remembered` observations. The history comes last, and counts for less."""
+
+    def __init__(self, spec: Any, history_size: int, *, coarse: bool) -> None:
+        super().__init__(spec, coarse=coarse)
+        self.history = InputScale(tf.TensorSpec([history_size]))
+        self.size += history_size
+
+    def __call__(self, observation: Remembered) -> Vectors:
+        past = constants.HISTORY_GAIN * self.history(observation.history)
+        return _joined(super().__call__(observation.observation), past)
+
+    def in_ranges(self, vectors: Vectors) -> Vectors:
+        weight = constants.HISTORY_WEIGHT / constants.HISTORY_GAIN
+        past = weight * self.history.in_ranges(self.past(vectors))
+        return _joined(super().in_ranges(self.present(vectors)), past)
+
+    def is_wild(self, vectors: Vectors) -> tf.Tensor:
+        return super().is_wild(self.present(vectors))
+
+    def fit(self, observation: Remembered, following: Remembered) -> None:
+        super().fit(observation.observation, following.observation)
+        self.history.fit(observation.history, following.history)
+
+    def present(self, vectors: Vectors) -> Vectors:
+        if isinstance(vectors, OneHot):
+            return OneHot(vectors.position)
+        return vectors[:, : -self.history.size]
+
+    def past(self, vectors: Vectors) -> tf.Tensor:
+        """The other entries."""
+        return vectors.rest if isinstance(vectors, OneHot) else vectors[:, -self.history.size :]
+
+    def penalties(self) -> tf.Tensor:
+        past = tf.fill([self.history.size], constants.HISTORY_LASSO)
+        return tf.concat([self.restlessness, past], 0)
+
+
+def _joined(present: Vectors, past: tf.Tensor) -> Vectors:
+    if isinstance(present, OneHot):
+        return present._replace(rest=past)
+    return tf.concat([present, past], 1)
 
 
 def channel_scales(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -8,9 +8,12 @@ import tensorflow as tf
 
 from tfp_dprl.networks import Network, Template
 from tfp_dprl.networks.mlp import OneHot
+from tfp_dprl.replay import transitions as tr
 from tfp_dprl.values import inputs
 from tfp_dprl.values.actions import Actions
 from tfp_dprl.values.architectures import ARCHITECTURES
+from tfp_dprl.values.memory import Memory
+from tfp_dprl.values.recurrent import RecurrentTorso
 from tfp_dprl.values.torsos import Torso
 
 _BLOCK_ENTRIES, _BLOCK_ROWS = 2**22, (64, 2048)  # The larger sees what one row in 700 exceeds.
@@ -20,7 +23,8 @@ class Encoded(NamedTuple):
     """A batch of observations, prepared once for every network.
 
     Attributes:
-      raw: For a torso or a user's network; empty if there is neither.
+      raw: For a torso or a user's network; empty if there is neither. A recurrent torso's has
+        the arguments of its `unrolled`.
       vectors: Scaled. They never pass through a torso, so its training changes no count.
       allowed: `[batch, actions]`.
     """
@@ -35,20 +39,33 @@ class Encoder(tf.Module):
 
     Args:
       keeps_raw: Whether any network takes the observations as they are.
+      remembers: Whether it takes `Remembered` observations.
 
     Attributes:
       block_rows: How many observations to hold as floats at a time.
     """
 
-    def __init__(self, actions: Actions, torso: Torso | None, *, keeps_raw: bool) -> None:
+    def __init__(
+        self, actions: Actions, torso: Torso | None, *, keeps_raw: bool, remembers: bool = False
+    ) -> None:
         super().__init__()
         self.actions, self.torso, self._keeps_raw = actions, torso, keeps_raw
-        self.input_scale = inputs.InputScale(actions.input_spec, coarse=torso is not None)
+        recurrent = torso if isinstance(torso, RecurrentTorso) else None
+        self.memory = Memory(actions, recurrent) if remembers else None
+        self.is_recurrent = recurrent is not None
+        spec, coarse = actions.input_spec, torso is not None
+        self.input_scale = (
+            inputs.InputScale(spec, coarse=coarse)
+            if self.memory is None
+            else inputs.ScaleWithHistory(spec, self.memory.traces.size, coarse=coarse)
+        )
         entries = max(inputs.vector_size(actions.input_spec), 8 * actions.count)
         self.block_rows = int(np.clip(_BLOCK_ENTRIES // entries, *_BLOCK_ROWS))
 
     def __call__(self, observation: Any) -> Encoded:
         raw = self.actions.network_input(observation) if self._keeps_raw else ()
+        if self.is_recurrent:
+            raw = raw, observation.carried[:, 1:], ()
         vectors = self.input_scale(self._unmasked(observation))
         return Encoded(raw, vectors, self.actions.allowed(observation))
 
@@ -59,6 +76,8 @@ class Encoder(tf.Module):
             self.torso.rescale(*map(self.actions.network_input, (observation, following)))
 
     def _unmasked(self, observation: Any) -> Any:
+        if isinstance(observation, tr.Remembered):
+            return observation._replace(observation=self._unmasked(observation.observation))
         if isinstance(observation, OneHot) and not self.actions.has_mask:
             return observation
         return self.actions.network_input(observation)
@@ -69,7 +88,8 @@ class QFunction(tf.Module):
 
     Args:
       q_network: The user's head, or None for a built-in one with `hidden_sizes`.
-      torso: If given, the head sees its features.
+      torso: If given, the head sees its features. With `memory` it also sees the history, unless
+        the torso is recurrent.
       architecture: Of the built-in head.
 
     Attributes:
@@ -90,10 +110,16 @@ class QFunction(tf.Module):
         super().__init__()
         self.actions, self.torso = encoder.actions, torso
         self.hidden_sizes = tuple(hidden_sizes)
-        spec = self.actions.input_spec if torso is None else tf.TensorSpec([torso.size])
         self.is_built_in = q_network is None and torso is None
-        size = encoder.input_scale.size
-        self.num_inputs = size if self.is_built_in else inputs.vector_size(spec)
+        self.input_scale = scale = encoder.input_scale
+        self._takes_history = encoder.memory is not None and not encoder.is_recurrent
+        if torso is not None:
+            spec = tf.TensorSpec([torso.size + (scale.history.size if self._takes_history else 0)])
+        elif self.is_built_in or self._takes_history:
+            spec = tf.TensorSpec([scale.size])
+        else:
+            spec = self.actions.input_spec
+        self.num_inputs = inputs.vector_size(spec)
         self.network: Network = (
             ARCHITECTURES[architecture](self.num_inputs, hidden_sizes, self.actions.count)
             if q_network is None
@@ -104,7 +130,7 @@ class QFunction(tf.Module):
                 f"q_network has {self.network.num_outputs} outputs, but the action spec has "
                 f"{self.actions.count} actions or choices. Give its last layer that many units."
             )
-        is_known = q_network is None and architecture != "skip"
+        self._is_known = is_known = q_network is None and architecture != "skip"
         self.is_affine = is_known or (
             q_network is not None and _ends_in_affine_map(self.network, spec)
         )
@@ -112,8 +138,24 @@ class QFunction(tf.Module):
     def features(self, batch: Encoded, torso: Sequence[Any]) -> Any:
         """What the head takes, with these in place of the torso's variables."""
         if self.torso is not None:
-            return self.torso(batch.raw, torso)
-        return batch.vectors if self.is_built_in else batch.raw
+            features = self.torso(batch.raw, torso)
+            if not self._takes_history:
+                return features
+            return tf.concat([features, self.input_scale.past(batch.vectors)], 1)
+        if self.is_built_in:
+            return batch.vectors
+        if self._takes_history:
+            return inputs.written_out(batch.vectors, self.num_inputs)
+        return batch.raw
+
+    def penalties(self) -> tf.Tensor | None:
+        """Those of `InputScale`, for each row of the head's first weights, where that is known."""
+        if not self._is_known or (self.torso is not None and not self._takes_history):
+            return None
+        penalties = self.input_scale.penalties()
+        if self.torso is None:
+            return penalties
+        return tf.pad(penalties[-self.input_scale.history.size :], [[self.torso.size, 0]])
 
     def outputs(self, head: Any, features: Any, *, shared: bool = True) -> tf.Tensor:
         """`[members, batch, actions]`, in the network's own units."""
