@@ -21,8 +21,9 @@ WINDOWS = 8  # and how many such sequences make a gradient step.
 
 # Continuous actions.
 ACTION_DETAIL = 0.15  # The gain on what one parabola over an entry's range leaves out.
-PART_GAIN = 0.6
-ACTION_NOISE = 0.15
+PART_GAIN = 0.4  # On the advantages of an action's parts, in all. Their errors add up in its value.
+ACTION_NOISE = 0.15  # The deviation of exploring's white noise, in an entry's range,
+EARLY_NOISE = 0.35  # and so much more while every step is new.
 ACTION_SHIFT = 0.4  # The most that exploring shifts an entry, in bins.
 
 # Rewards.
@@ -33,8 +34,9 @@ REWARD_LIMIT = 100.0  # Until then it may exceed them by so many returns x its l
 SEQUENCE = 8  # Steps in a sampled sequence, and so gradient steps on one set of targets.
 TRACE = 0.9  # Lambda.
 TRACE_CUT = 0.05  # The shortfall, in the network's units, at which a trace falls by 1 / e.
+DOUBLE = 0.0
 ACTION_GAP = 0.9  # Of advantage learning, at a long horizon.
-GAP_NOISE = 0.2  # The gap has halved when this share of the targets' variance cannot be fitted.
+GAP_NOISE = 0.3  # The gap has halved when this share of the targets' variance cannot be fitted.
 FACTORED_ACTION_GAP = 0.5  # With several parts, lowering one choice raises the others.
 
 # Fitting.
@@ -71,6 +73,7 @@ FRONTIER_RATE = 0.3  # For each batch, of the running leverage of the least know
 NEW_LEVERAGE = 3.0  # An episode has found something if it takes a pair of this leverage.
 YIELD_RATE = 0.1  # For each episode, of the running shares of episodes that do.
 PLAIN_YIELD = 0.5  # How much the finds of plain episodes count against optimistic ones.
+MASS_FITS = 8.0  # The mass ahead is fitted on this times their chance of all batches, or 1 / this.
 PATIENCE = 60.0  # Episodes, times the concentration, after which fruitless ones have halved.
 
 # Episodic counts.

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl import _signatures
 from tfp_dprl._checks import check_number
 from tfp_dprl._graph import require
 from tfp_dprl.networks import resources
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
+from tfp_dprl.policies.base import one_each
 from tfp_dprl.replay import history
 from tfp_dprl.replay import transitions as tr
 
@@ -45,6 +47,9 @@ def save_policy(policy: Any, path: str | os.PathLike[str], *, epsilon: float = 0
     what the last call returned. `seed` is int32 `[batch]`: give each decision a new one. The model
     has no state of its own, so a row's answer does not depend on its batch, thread or server.
     The probabilities are those of `action` with `policy_state` 0.
+
+    With `memory`, every signature takes a `policy_state`, and `action` returns the next. It is then
+    float32 `[batch, state_size]`, and zeros start an episode. The loaded model has `state_size`.
 
     The loaded model's `frame_stack` is how many observations it takes at once. Above 1, stack
     them after the batch axis as `environments.stack_frames` does.
@@ -86,9 +91,13 @@ def argument_names(observation_spec: Any) -> Any:
 def _signatures_of(policy: Any, batch_size: int | None, epsilon: float = 0.0) -> dict[str, Any]:
     if hasattr(policy, "collect_policy"):
         raise ValueError("Got an agent; pass agent.policy, or agent.collect_policy to explore.")
-    if not hasattr(policy, "policy_state_spec") or tf.nest.flatten(policy.policy_state_spec):
+    is_ours = isinstance(policy, GreedyPolicy | ThompsonPolicy)
+    is_stateless = hasattr(policy, "policy_state_spec") and not tf.nest.flatten(
+        policy.policy_state_spec
+    )
+    if not is_ours and not is_stateless:
         raise ValueError(
-            "Expected a TFPolicy without a state, such as agent.policy or agent.collect_policy; "
+            "Expected agent.policy, agent.collect_policy, or another TFPolicy without a state; "
             f"got {type(policy).__name__}."
         )
     spec = policy.time_step_spec.observation
@@ -98,27 +107,38 @@ def _signatures_of(policy: Any, batch_size: int | None, epsilon: float = 0.0) ->
         for name, leaf in zip(tf.nest.flatten(argument_names(spec)), specs, strict=True)
     ]
 
+    size = _state_size(policy)
+    states = [tf.TensorSpec([batch_size, size], tf.float32, "policy_state")] if size else []
+
     def signature(function: Callable[..., Any], *more: tf.TensorSpec, acts: bool = True) -> Any:
+        """`function` takes the observations, with any memory, then the state, and then `more`."""
+
         def flat(*arguments: tf.Tensor) -> Any:
-            leaves = arguments[: len(inputs)]
+            leaves, rest, state = arguments[: len(inputs)], arguments[len(inputs) :], None
             if batch_size is None:  # TFLite checks shapes itself, and has no assertions.
                 leaves = tuple(map(_checked, leaves, inputs, specs))
             observation = tf.nest.pack_sequence_as(spec, leaves)
             if batch_size is None and acts:
                 observation = _with_a_choice(policy, observation)
-            return function(observation, *arguments[len(inputs) :])
+            if states:
+                state, rest = rest[0], rest[1:]
+                if batch_size is None:
+                    state = one_each(_checked(state, states[0], None), tr.batch_size(observation))
+                observation = policy.memory.recalled(observation, state[:, : policy.memory.size])
+            return function(observation, state, *rest)
 
-        return tf.function(flat, autograph=False).get_concrete_function(*inputs, *more)
+        return tf.function(flat, autograph=False).get_concrete_function(*inputs, *states, *more)
 
     signatures = {}
     if isinstance(policy, ThompsonPolicy):
+        integers = ["seed"] if states else ["policy_state", "seed"]
         signatures["action"] = signature(
             functools.partial(_thompson_action, policy, epsilon),
-            *(tf.TensorSpec([batch_size], tf.int32, name) for name in ("policy_state", "seed")),
+            *(tf.TensorSpec([batch_size], tf.int32, name) for name in integers),
         )
     else:
-        signatures["action"] = signature(lambda observation: _action(policy, observation))
-    if isinstance(policy, GreedyPolicy | ThompsonPolicy):
+        signatures["action"] = signature(functools.partial(_action, policy))
+    if is_ours:
         (leaf,) = tf.nest.flatten(policy.action_spec)
         asked = tf.TensorSpec([batch_size, *leaf.shape], leaf.dtype, "action")
         more = [asked] * (not policy._lists_actions)
@@ -133,11 +153,19 @@ def _signatures_of(policy: Any, batch_size: int | None, epsilon: float = 0.0) ->
     return signatures
 
 
+def _state_size(policy: Any) -> int:
+    """0 without memory. A Thompson policy's state ends in 1 + the episode's draw."""
+    if not isinstance(policy, GreedyPolicy | ThompsonPolicy) or policy.memory is None:
+        return 0
+    return policy.memory.size + isinstance(policy, ThompsonPolicy)
+
+
 def _write(policy: Any, signatures: dict[str, Any], path: str | os.PathLike[str]) -> None:
     root = tf.Module()
     root.format_version = tf.Variable(FORMAT_VERSION, trainable=False)
     frames = max(1, *map(history.num_frames, tf.nest.flatten(policy.time_step_spec.observation)))
     root.frame_stack = tf.Variable(frames, dtype=tf.int64, trainable=False)
+    root.state_size = tf.Variable(_state_size(policy), dtype=tf.int64, trainable=False)
     root.parameters = [v for function in signatures.values() for v in function.variables]
     root.resources = resources.used_by(signatures.values(), policy)
     signatures = signatures | {"serving_default": signatures["action"]}
@@ -170,35 +198,37 @@ def _with_a_choice(policy: Any, observation: Any) -> Any:
         return tf.nest.map_structure(tf.identity, observation)
 
 
-def _action(policy: Any, observation: Any) -> dict[str, tf.Tensor]:
+def _action(policy: Any, observation: Any, state: tf.Tensor | None) -> dict[str, tf.Tensor]:
     zeros = tf.zeros(tf.shape(tf.nest.flatten(observation)[0])[:1])
-    time_step = policy.time_step_spec._replace(
-        step_type=tf.cast(zeros, tf.int32),
-        reward=zeros,
-        discount=zeros + 1,
-        observation=observation,
-    )
-    if isinstance(policy, GreedyPolicy):  # Its `action` may have been traced for any batch size.
-        stored = policy._choose(time_step.step_type, observation)
-        action = policy.actions.in_spec(stored, tf.shape(zeros))
-    else:
-        action = policy.action(time_step).action
-    return {"action": tf.nest.flatten(action)[0]}
+    if not isinstance(policy, GreedyPolicy):
+        time_step = ts.TimeStep(tf.cast(zeros, tf.int32), zeros, zeros + 1, observation)
+        return {"action": tf.nest.flatten(policy.action(time_step).action)[0]}
+    # Its `action` may have been traced for any batch size.
+    stored = policy._choose(tf.cast(zeros, tf.int32), observation)
+    results = {"action": tf.nest.flatten(policy.actions.in_spec(stored, tf.shape(zeros)))[0]}
+    if state is not None:
+        results["policy_state"] = policy._after(observation, state, stored)
+    return results
 
 
 def _thompson_action(
-    policy: ThompsonPolicy, epsilon: float, observation: Any, state: tf.Tensor, seed: tf.Tensor
+    policy: ThompsonPolicy, epsilon: float, observation: Any, state: Any, *integers: tf.Tensor
 ) -> dict[str, tf.Tensor]:
-    state, seed = (tf.ensure_shape(x, [None]) for x in (state, seed))
-    is_even = tf.stack([tf.size(state), tf.size(seed)]) == tr.batch_size(observation)
+    if state is not None:
+        integers = tf.cast(state[:, -1], tf.int32), *integers
+    draw, seed = (tf.ensure_shape(x, [None]) for x in integers)
+    is_even = tf.stack([tf.size(draw), tf.size(seed)]) == tr.batch_size(observation)
     with require(is_even, "Give one policy_state and one seed for each observation."):
-        state, seed = tf.identity(state), tf.identity(seed)
-    action, state = policy._serve(observation, state, seed, epsilon)
-    return {"action": tf.nest.flatten(action)[0], "policy_state": state}
+        draw, seed = tf.identity(draw), tf.identity(seed)
+    action, after = policy._serve(observation, draw, seed, epsilon)
+    if state is not None:
+        kept = policy._after(observation, state[:, :-1], policy.actions.stored(action))
+        after = tf.concat([kept, tf.cast(after, tf.float32)[:, None]], 1)
+    return {"action": tf.nest.flatten(action)[0], "policy_state": after}
 
 
 def _probabilities(
-    policy: ThompsonPolicy, epsilon: float, observation: Any, action: Any = None
+    policy: ThompsonPolicy, epsilon: float, observation: Any, _: Any, action: Any = None
 ) -> dict[str, tf.Tensor]:
     if action is not None:
         action = policy._stored(tf.ensure_shape(action, action.shape), observation)
@@ -215,14 +245,14 @@ def _values(policy: Any, checks: bool, observation: Any, action: Any) -> tf.Tens
     return policy._values(observation, stored)
 
 
-def _draws(policy: Any, observation: Any, action: Any = None) -> dict[str, tf.Tensor]:
+def _draws(policy: Any, observation: Any, _: Any, action: Any = None) -> dict[str, tf.Tensor]:
     """A server joins and splits requests along the first axis."""
     values = _values(policy, True, observation, action)
     return {"draws": tf.transpose(values, [1, 0, 2][: values.shape.rank])}
 
 
 def _moments(
-    policy: Any, checks: bool, observation: Any, action: Any = None
+    policy: Any, checks: bool, observation: Any, _: Any, action: Any = None
 ) -> dict[str, tf.Tensor]:
     values = _values(policy, checks, observation, action)
     weights = policy.members.q_weights()[(..., *[None] * (values.shape.rank - 1))]

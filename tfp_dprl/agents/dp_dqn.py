@@ -59,6 +59,7 @@ class DpDqnAgent(EnsembleAgent):
         rows, actions = self._prior()
         if not isinstance(rows, tr.Transition):
             return None
+        self._refuse_memory("A base measure")
         if actions is not None:
             raise ValueError("This base_measure has actions itself; leave out prior_actions.")
         if settings.loss != "balanced" or self._replay_size or not settings.concentration:
@@ -70,6 +71,8 @@ class DpDqnAgent(EnsembleAgent):
 
     def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Posterior:
         settings, (states, actions) = parts.settings, self._prior()
+        if states is not None or actions is not None or settings.loss != "balanced":
+            self._refuse_memory("A base measure")
         if isinstance(states, tr.Transition):
             return DpDraws(parts, None, seed, is_optimistic=False)
         if states is None and settings.loss == "balanced" and actions is None:

@@ -30,7 +30,8 @@ def write(
     write_policy(training.agent.policy, folder / folders.POLICY)
     if training.visits is not None:
         maps, size = {"visits": training.visits}, len(training.visits)
-        if hasattr(training.agent, "q_values") and size <= deep_sea.MAX_MAP_SIZE:
+        has_map = hasattr(training.agent, "q_values") and not training.agent.settings.memory
+        if has_map and size <= deep_sea.MAX_MAP_SIZE:
             maps |= deep_sea.uncertainty(training.agent, size)
         buffer = io.BytesIO()
         np.savez_compressed(buffer, **maps)

@@ -222,16 +222,21 @@ def _loaded(path: pathlib.Path, spec: Any) -> Any:
             "which writes its last policy again."
         ) from error
     taken = {key: (x.shape[1:].as_list(), x.dtype.name) for key, x in arguments.items()}
+    taken.pop("policy_state", None)
     _check_specs(taken, _layout(spec))
     return model
 
 
 def _served(model: Any, spec: Any) -> playing.Act:
-    layout = _layout(spec)
+    layout, serve = _layout(spec), model.signatures["action"]
+    state_spec, state = serve.structured_input_signature[1].get("policy_state"), {}
 
     def act(step: Any) -> Any:
+        if state_spec is not None and step.is_first():
+            state["policy_state"] = tf.zeros([1, *state_spec.shape[1:]], state_spec.dtype)
         leaves = (tf.constant(leaf[None]) for leaf in tf.nest.flatten(step.observation))
-        served = model.signatures["action"](**dict(zip(layout, leaves, strict=True)))
+        served = serve(**dict(zip(layout, leaves, strict=True)), **state)
+        state.update({name: served[name] for name in state})
         return served["action"].numpy()[0]
 
     return act

@@ -108,6 +108,8 @@ class Exploration(tf.Module):
             return
         optimism.price.assign(self._prior_reward * return_scale)
         optimism.depth.assign(depth)
+        noise = constants.ACTION_NOISE + constants.EARLY_NOISE * self.typical
+        optimism.action_noise.assign(depth * noise)  # It is backups that need it.
         optimism.follow_rarest(self.rarest)
         self.ahead.set_gap(gap)
 

@@ -92,6 +92,7 @@ class FittedValues(tf.Module):
         batch: Sequences,
         gamma: float,
         handicap: tf.Tensor | float = 0.0,
+        ranks: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """Lambda-returns, lowered by a share of each action's shortfall (advantage learning).
 
@@ -106,6 +107,9 @@ class FittedValues(tf.Module):
         actions, (_, unit, gap) = self.function.actions, tf.unstack(self.units)
         best = by_time(actions.highest(values, allowed), batch)
         shortfall = best[:, :-1] - actions.at(by_time(values, batch)[:, :-1], batch.action)
+        if ranks is not None:
+            chosen = tf.reduce_sum(actions.best_shares(ranks, allowed) * values, -1)
+            best += constants.DOUBLE * (by_time(chosen, batch) - best)
         true_shortfall = (1 - gap) * shortfall
         returns = targets.lambda_returns(
             best[:, :-1] - true_shortfall - handicap,

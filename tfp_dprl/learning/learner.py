@@ -240,17 +240,10 @@ class Learner(tf.Module):
             fixed = actions.at(by_time(priors, batch)[:, :-1], batch.action)
         if exploration and exploration.optimism:
             true = actions.narrowed(values, encoded.allowed, fitted.units[2])
-            optimism.fit_mass_ahead(
-                exploration.ahead,
-                exploration.optimism,
-                batch,
-                encoded,
-                true,
-                leverage,
-                gamma,
-                steps,
-            )
-        target = fitted.targets(values, encoded.allowed, batch, gamma) - fixed
+            arguments = exploration.ahead, exploration.optimism, batch, encoded, true, leverage
+            optimism.fit_mass_ahead(*arguments, gamma, steps)
+        ranks = fitted.average.widened(encoded) if constants.DOUBLE else None
+        target = fitted.targets(values, encoded.allowed, batch, gamma, ranks=ranks) - fixed
         weight = batch.weight if masks is None else masks * batch.weight
         fitted.fit(encoded, batch.action, target, weight, steps, is_log, priors)
         return tf.reshape(own, [-1])

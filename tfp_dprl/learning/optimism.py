@@ -8,6 +8,7 @@ prior's mass ahead. That mass lies between 0 and 1 whatever the rewards are, and
 import tensorflow as tf
 
 from tfp_dprl import _constants as constants
+from tfp_dprl._graph import when
 from tfp_dprl.learning.counts import PseudoCounts
 from tfp_dprl.learning.fitted_values import FittedValues, by_time
 from tfp_dprl.replay.sequences import Sequences
@@ -28,6 +29,8 @@ class Optimism(tf.Module):
       prior_count: How many transitions the prior is worth at each pair.
       frontier: The prior's share at the least known pair of the states seen.
       yields: The running shares of plain and of optimistic episodes that found something new.
+      finished: How many episodes there have been.
+      action_noise: The deviation of the noise on a continuous action, as a share of its range.
       depth: See `ReturnScale`.
     """
 
@@ -45,16 +48,26 @@ class Optimism(tf.Module):
             tf.Variable(float(x), trainable=False) for x in (0, concentration, 1, 1)
         )
         self.yields = tf.Variable([0.0, 1.0], trainable=False)
+        self.finished, self.owed, self.action_noise = (
+            tf.Variable(0.0, trainable=False) for _ in range(3)
+        )
 
-    def chance(self, episodes: tf.Tensor) -> tf.Tensor:
-        """That the next episode is optimistic, after so many.
+    def is_due(self) -> tf.Tensor:
+        """Whether to fit the mass ahead on this batch: less often, the less it is acted on."""
+        most = constants.MASS_FITS
+        owed = self.owed + tf.clip_by_value(most * self.chance(), 1 / most, 1.0)
+        self.owed.assign(owed % 1)
+        return owed >= 1
+
+    def chance(self) -> tf.Tensor:
+        """That the next episode is optimistic.
 
         It follows the prior's share at the least known pair, and how much more optimistic episodes
         find than plain ones. No agent can tell a task whose reward is still to be found from a
         solved one with a costly corner, so it falls only slowly when they find nothing.
         """
         plain, optimistic = tf.unstack(self.yields)
-        regardless = 1 / (1 + episodes / (constants.PATIENCE * self.concentration))
+        regardless = 1 / (1 + self.finished / (constants.PATIENCE * self.concentration))
         wanted = tf.maximum(optimistic - constants.PLAIN_YIELD * plain, regardless)
         # A bandit's deviations explore by themselves, but know nothing of a base measure.
         return (self.depth if self.support is None else 1.0) * self.frontier * wanted
@@ -114,13 +127,16 @@ def fit_mass_ahead(
     leads_on = tf.pad(batch.weight * batch.discount, [[1, 0], [0, 0]])
     is_live = tf.pad(batch.weight, [[0, 1], [0, 0]]) + leads_on > 0
     optimism.follow_frontier(encoded, tf.where(tf.reshape(is_live, [-1, 1]), leverage, 0.0))
-    advantages = optimism.advantages(values, encoded)
-    handicap = fitted.function.actions.at(by_time(advantages, batch)[:, :-1], batch.action)
-    scores = optimism.mass(encoded, leverage) + advantages
-    target = fitted.targets(
-        scores, encoded.allowed, batch._replace(reward=0 * batch.reward), gamma, handicap
-    )
-    # Beside an untried action the gap is several prices wide, which would swamp faint masses.
-    target = tf.maximum(target, -constants.WIDEST_MASS_GAP)
-    # Rows are sampled for being rare, and here those are the ones that matter: nothing undoes it.
-    fitted.fit(encoded, batch.action, target, tf.sign(batch.weight), steps)
+
+    def fit() -> None:
+        advantages = optimism.advantages(values, encoded)
+        handicap = fitted.function.actions.at(by_time(advantages, batch)[:, :-1], batch.action)
+        scores = optimism.mass(encoded, leverage) + advantages
+        unpaid = batch._replace(reward=0 * batch.reward)
+        target = fitted.targets(scores, encoded.allowed, unpaid, gamma, handicap)
+        # Beside an untried action the gap is several prices wide, which would swamp faint masses.
+        target = tf.maximum(target, -constants.WIDEST_MASS_GAP)
+        # Rows are sampled for being rare, and here those are the ones that matter.
+        fitted.fit(encoded, batch.action, target, tf.sign(batch.weight), steps)
+
+    when(optimism.is_due(), fit)

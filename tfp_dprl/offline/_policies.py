@@ -15,7 +15,7 @@ from tfp_dprl.replay import transitions as tr
 
 _HAS_A_STATE = (
     "This policy's actions depend on its episode so far, which a row of a log does not show. "
-    "Pass agent.policy, or its export."
+    "Pass agent.policy, or its export, of an agent without memory."
 )
 
 

@@ -82,7 +82,7 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         if self.memory is None:
             return observations
         (state,) = self._given_state(policy_state, 1, is_needed=True)
-        return self.memory.recalled(observations, _one_each(state, tr.batch_size(observations)))
+        return self.memory.recalled(observations, one_each(state, tr.batch_size(observations)))
 
     def _given_state(self, policy_state: Any, rank: int, is_needed: bool) -> list[tf.Tensor]:
         """The state as `[batch, size]`, if there is one."""
@@ -205,7 +205,7 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         if (memory := self.memory) is None:
             return self.actions.in_spec(self._choose(kinds, observation), outer), ()
         if given[len(specs) :]:
-            state = _one_each(given[-1], tf.size(kinds))
+            state = one_each(given[-1], tf.size(kinds))
         else:
             state = tf.zeros([tf.size(kinds), memory.size])
         state = emptied(self._resumed(kinds, state), kinds == FIRST)
@@ -215,7 +215,7 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         return self.actions.in_spec(stored, outer), state
 
 
-def _one_each(state: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+def one_each(state: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     with require(tf.shape(state)[0] == count, "Give one policy_state for each observation."):
         return tf.identity(state)
 

@@ -63,7 +63,7 @@ class Episodes(tf.Module):
             tf.Variable(value, dtype=tf.int64, trainable=False) for value in (0, redraw_period)
         )
         self.yields = None if optimism is None else optimism.yields
-        self.finished = tf.Variable(0.0, trainable=False)
+        self.finished = tf.Variable(0.0, trainable=False) if optimism is None else optimism.finished
 
     @property
     def num_environments(self) -> tf.Tensor:

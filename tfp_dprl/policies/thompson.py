@@ -63,10 +63,8 @@ class ThompsonPolicy(EnsemblePolicy):
                 trail=trail.extended(state.trail, reading, places),
             )
             if self.baseline is None:
-                noise = tf.random.stateless_normal(tf.shape(action), ~tie_seed)
-                action = actions.shifted(
-                    action, reading.errors[..., 0], self.optimism.depth * noise
-                )
+                errors, noise = reading.errors[..., 0], self.optimism.action_noise
+                action = actions.shifted(action, errors, noise, ~tie_seed)
         self.episodes.keep(state)
         return action
 
@@ -104,7 +102,7 @@ class ThompsonPolicy(EnsemblePolicy):
         weights = tf.nn.softmax(self.members.acting_log_weights)
         if self.optimism is None:
             return weights
-        share = self.optimism.chance(self.episodes.finished)
+        share = self.optimism.chance()
         return tf.concat([(1 - share) * weights, share * weights], 0)
 
     def _draw(self, count: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -130,16 +130,14 @@ class Actions(abc.ABC):
     def values_of(self, outputs: tf.Tensor) -> tf.Tensor:
         """The values that a network's `[..., count]` outputs stand for.
 
-        The mean over parts divides each one's effect by their number. This multiplies it back, so
-        the network's outputs need be no larger for more parts.
+        The best action collects the largest error of every part, and a backup hands that on. So
+        with several parts the advantages get a low gain, at which their errors stay small.
         """
         if self.parts == 1:
             return outputs
         by_part = tf.reshape(outputs, [-1, self.choices])
         mean = tf.reduce_mean(by_part, 1, keepdims=True)
-        return tf.reshape(
-            mean + (constants.PART_GAIN or self.parts) * (by_part - mean), tf.shape(outputs)
-        )
+        return tf.reshape(mean + constants.PART_GAIN * (by_part - mean), tf.shape(outputs))
 
     def at(self, values: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
         """The value of one action in each row of `[..., count]` values."""
@@ -197,8 +195,8 @@ class Actions(abc.ABC):
     def best(self, values: tf.Tensor, observation: Any, seed: tf.Tensor | None = None) -> tf.Tensor:
         """The allowed action of highest value in each row. With a seed, ties break at random."""
 
-    def shifted(self, stored: tf.Tensor, errors: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        """The actions, moved by a draw of each choice's error if they can move by a little."""
+    def shifted(self, stored: tf.Tensor, errors: tf.Tensor, noise: Any, seed: Any) -> tf.Tensor:
+        """Actions that can move by a little, moved by their choices' `errors` and by noise."""
         return stored
 
     def sample(self, observation: Any, seed: tf.Tensor) -> tf.Tensor:
@@ -361,14 +359,13 @@ class BoxActions(Actions):
             parabolas.peak(by_part, self._best_choices(values, observation, seed))
         )
 
-    def shifted(self, stored: tf.Tensor, errors: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+    def shifted(self, stored: tf.Tensor, errors: tf.Tensor, noise: Any, seed: Any) -> tf.Tensor:
         # An action that the state decides tells nothing of its neighbours: a peak would stay put.
         shifts = constants.ACTION_SHIFT * tf.tanh(
             tf.gather(errors, self.places(stored), batch_dims=1)
         )
-        return self._from_bins(
-            self._in_bins(stored) + shifts + constants.ACTION_NOISE * (self.choices - 1) * noise
-        )
+        shifts += noise * (self.choices - 1) * tf.random.stateless_normal(tf.shape(shifts), seed)
+        return self._from_bins(self._in_bins(stored) + shifts)
 
     def sample(self, observation: Any, seed: tf.Tensor) -> tf.Tensor:
         shape = [tr.batch_size(observation), self.parts]

@@ -122,6 +122,8 @@ class InputScale(tf.Module):
         moves = tf.reduce_mean(tf.square(ahead - here), 1)
         whiteness = tf.math.divide_no_nan(moves, 2 * tf.math.reduce_variance(here, 1))
         whiteness = tf.minimum(whiteness, 1.0)
+        jumps = tf.math.divide_no_nan(tf.reduce_mean(tf.abs(ahead - here), 1), usual)
+        self.restlessness.assign((whiteness * tf.minimum(2 * jumps, 1.0)) ** 2)
         whiteness *= tf.nn.relu(distinct - 1) / tf.cast(last + 1, tf.float32)
         share = tf.where(high - low > least, usual, 1.0) ** (constants.FINE_SCALE * (1 - whiteness))
         weight = tf.where(high - low > least, constants.NOISE_WEIGHT**whiteness, 0.0)
@@ -130,8 +132,6 @@ class InputScale(tf.Module):
         self.scale.assign(share * span)
         self.to_ranges.assign(share * weight)
         self.limit.assign(constants.INPUT_CLIP / share)
-        jumps = tf.math.divide_no_nan(tf.reduce_mean(tf.abs(ahead - here), 1), usual)
-        self.restlessness.assign(tf.minimum(2 * jumps, 1.0) ** 2)
 
     def present(self, vectors: Vectors) -> Vectors:
         """The entries of the observation itself."""
