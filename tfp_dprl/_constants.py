@@ -11,10 +11,10 @@ NOISE_WEIGHT = 0.2  # In the counts, of white noise beside other entries.
 LASSO = 1.0  # In standard errors, the evidence that an entry which is new at every step needs.
 
 # Memory.
-TRACE_RATES = 1.0, 0.5, 0.25, 1 / 16, 1 / 64, 0.0  # How far each stage moves to the one before it.
+TRACE_RATES = 1.0, 1.0, 0.5, 1 / 8, 1 / 48, 0.0  # How far each stage moves to the one before it.
 CHANNELS = 32  # The most that a leaf of the observation has.
-HISTORY_GAIN = 0.5  # Of the history in a network's input, beside the observation.
-HISTORY_WEIGHT = 0.2  # Likewise in the counts.
+HISTORY_GAIN = 0.1  # Of the history in a network's input, beside the observation.
+HISTORY_WEIGHT = 0.04  # Likewise in the counts.
 HISTORY_LASSO = 0.5  # The history's share of `LASSO`.
 WINDOW = 64  # Steps through which a recurrent torso's gradient flows,
 WINDOWS = 8  # and how many such sequences make a gradient step.
@@ -34,7 +34,7 @@ REWARD_LIMIT = 100.0  # Until then it may exceed them by so many returns x its l
 SEQUENCE = 8  # Steps in a sampled sequence, and so gradient steps on one set of targets.
 TRACE = 0.9  # Lambda.
 TRACE_CUT = 0.05  # The shortfall, in the network's units, at which a trace falls by 1 / e.
-DOUBLE = 0.0
+DOUBLE = 0.5  # With several parts, the share of a backup whose action the greedy network picks.
 ACTION_GAP = 0.9  # Of advantage learning, at a long horizon.
 GAP_NOISE = 0.3  # The gap has halved when this share of the targets' variance cannot be fitted.
 FACTORED_ACTION_GAP = 0.5  # With several parts, lowering one choice raises the others.

@@ -100,6 +100,8 @@ class FittedValues(tf.Module):
           values: `[members, places, actions]`, with the action gap, at `batch.observation`.
           allowed: There.
           handicap: `[..., time, batch]`, a part of `values` at each step that is not to be fitted.
+          ranks: Another network's `values`. Its best action, which has not been chosen for its
+            errors here, makes a part of each backup (van Hasselt et al., 2016).
 
         Returns:
           `[members, time, batch]`.

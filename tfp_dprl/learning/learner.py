@@ -221,7 +221,9 @@ class Learner(tf.Module):
     def _note_size(self, rows: tf.Tensor) -> None:
         """By chance alone, all rows pull on a weight by this share of a minibatch's noise."""
         batch = self._settings.batch_size
-        self.values.lasso.assign(constants.LASSO * tf.sqrt(batch / (batch + rows)))
+        lasso = self.values.lasso.assign(constants.LASSO * tf.sqrt(batch / (batch + rows)))
+        if self.exploration and self.exploration.optimism:
+            self.exploration.ahead.lasso.assign(lasso)
 
     def _step(
         self, batch: Sequences, encoded: Encoded, steps: int, is_log: bool, masks: Any
@@ -242,7 +244,9 @@ class Learner(tf.Module):
             true = actions.narrowed(values, encoded.allowed, fitted.units[2])
             arguments = exploration.ahead, exploration.optimism, batch, encoded, true, leverage
             optimism.fit_mass_ahead(*arguments, gamma, steps)
-        ranks = fitted.average.widened(encoded) if constants.DOUBLE else None
+        ranks = None
+        if actions.parts > 1:
+            ranks = fitted.average.widened(encoded) + (0.0 if priors is None else priors)
         target = fitted.targets(values, encoded.allowed, batch, gamma, ranks=ranks) - fixed
         weight = batch.weight if masks is None else masks * batch.weight
         fitted.fit(encoded, batch.action, target, weight, steps, is_log, priors)
