@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tf_agents.networks import q_network, q_rnn_network
+from tf_agents.networks import q_network
 
 from tests.support import random_episode, specs
 from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
@@ -42,7 +42,8 @@ def test_a_setting_of_the_default_optimizer_is_not_ignored_silently(name):
 
 def test_unsuitable_networks_are_refused():
     with pytest.raises(ValueError, match="Recurrent"):
-        DpDqnAgent(STEP, ACTION, q_rnn_network.QRnnNetwork(STEP.observation, ACTION, lstm_size=[4]))
+        layers = tf.keras.layers
+        DpDqnAgent(STEP, ACTION, tf.keras.Sequential([layers.Reshape([-1, 1]), layers.GRU(2)]))
     with pytest.raises(ValueError, match="that many units"):
         DpDqnAgent(STEP, ACTION, q_network.QNetwork(STEP.observation, specs(actions=5)[1]))
 

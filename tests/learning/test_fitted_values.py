@@ -6,6 +6,7 @@ import tensorflow as tf
 from tf_agents.networks import q_network
 
 from tests.support import specs
+from tfp_dprl import _constants as constants
 from tfp_dprl.learning.fitted_values import Descent, FittedValues
 from tfp_dprl.learning.optimizers import AdamW
 from tfp_dprl.replay import sequences
@@ -80,3 +81,30 @@ def test_adamw_is_that_of_keras():
         for optimizer, variable in zip(optimizers, (ours, theirs), strict=True):
             optimizer.apply_gradients([(tf.constant(gradient), variable)])
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def test_the_lasso_drops_the_restless_input_that_explains_nothing():
+    rng, (encoder, fitted) = np.random.default_rng(0), made(learning_rate=0.003)
+    seen = rng.normal(size=[512, 3]).astype(np.float32)
+    target = np.float32(seen[:, 0] + rng.normal(size=512))
+    encoder.input_scale.restlessness.assign([1.0, 1.0, 0.0])
+    fitted.lasso.assign(0.5)
+
+    @tf.function(autograph=False)
+    def step(rows):
+        batch, wanted = encoder(tf.gather(seen, rows)), tf.gather(target, rows)[None, None]
+        fitted.fit(batch, tf.zeros([1, 128], tf.int32), wanted, tf.ones([1, 128]), 1)
+
+    for _ in range(1000):
+        step(rng.integers(512, size=128))
+    useful, useless, spared = np.linalg.norm(fitted.average.head[0][0], axis=1)
+    assert useless < 0.1 * min(useful, spared)
+    assert float(fitted.noise) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_backup_takes_a_part_of_the_action_that_another_network_ranks_first():
+    _, fitted = made()
+    step = Transition(STATES[:1], tf.constant([0]), tf.zeros(1), tf.ones(1), STATES[1:2])
+    batch, values = sequences.of_transitions(step, tf.ones(1)), tf.constant([[[0, 0], [1.0, 3]]])
+    target = fitted.targets(values, tf.ones([2, 2], bool), batch, 1.0, ranks=-values)
+    np.testing.assert_allclose(target, [[[3 - 2 * constants.DOUBLE]]])

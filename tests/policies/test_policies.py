@@ -126,7 +126,7 @@ def test_only_optimistic_episodes_pay_for_the_priors_mass(values, counts, ahead,
     thompson.optimism.frontier.assign(0.6)
     np.testing.assert_allclose(greedy.q_values(STATES)[0], [values] * 3)
     assert act(greedy, FIRST, STATES).tolist() == [0] * 3
-    share = float(thompson.optimism.chance(0.0))
+    share = float(thompson.optimism.chance())
     chances = thompson.distribution(step_of(STATES)).action.probs_parameter()
     np.testing.assert_allclose(chances, [(1 - share) * STATES[0] + share * STATES[tried]] * 3, 1e-5)
     assert set(act(thompson, FIRST)) == {0, tried}
@@ -139,7 +139,7 @@ def test_optimism_lasts_while_it_finds_more_and_then_thins_out():
         for _ in range(30):
             act(policy, FIRST, STATES[[0] * 50])
         for policy.optimism.concentration in (1, 10):
-            shares.append(float(policy.optimism.chance(policy.episodes.finished)))
+            shares.append(float(policy.optimism.chance()))
     finding, _, idle, patient = shares
     assert finding > 0.85 and 0 < 2 * idle < patient < 0.5
 

@@ -8,6 +8,7 @@ import scipy.stats
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
+from tfp_dprl import _constants as constants
 from tfp_dprl.values import actions as module
 
 OBSERVATION, SEED = tf.TensorSpec([1]), tf.constant([1, 2])
@@ -119,20 +120,27 @@ def test_a_mask_on_continuous_actions_is_refused():
         made(BOX, splitter=lambda x: (x, x))
 
 
-def test_a_change_of_choice_changes_the_value_as_it_does_the_output_however_many_parts():
+def test_the_parts_share_one_low_gain_on_their_advantages():
     actions = made(BoundedTensorSpec([7], tf.int32, 0, 2))
     outputs = np.random.default_rng(0).normal(size=[1, 21]).astype(np.float32)
     before, after = (
         actions.at(actions.values_of(outputs), tf.constant([[first, 1, 1, 1, 1, 1, 1]]))
         for first in (0, 2)
     )
-    np.testing.assert_allclose(after - before, outputs[:, 2] - outputs[:, 0], rtol=1e-4)
+    expected = constants.PART_GAIN / 7 * (outputs[:, 2] - outputs[:, 0])
+    np.testing.assert_allclose(after - before, expected, rtol=1e-4)
 
 
 def test_an_entry_is_shifted_by_its_own_choices_error_within_bounds():
     errors = tf.constant([[9, 9, 0.01, 9, 9, -9, -9, -9, -9, 9], [-9] * 9 + [-1e9]])
-    shifted = made(BOX).shifted(tf.constant([[0.0, 11.0], [-2.0, 11.0]]), errors)
+    shifted = made(BOX).shifted(tf.constant([[0.0, 11.0], [-2.0, 11.0]]), errors, 0.0, (0, 0))
     np.testing.assert_allclose(shifted, [[0.004, 11], [-2, 10.9]], atol=1e-5)
+
+
+def test_noise_is_a_share_of_each_entrys_range():
+    middle = tf.fill([4000, 1], 0.5) * (BOX.minimum + BOX.maximum)
+    shifted = made(BOX).shifted(middle, tf.zeros([4000, 10]), 0.1, (0, 0))
+    np.testing.assert_allclose(np.std(shifted, 0), 0.1 * (BOX.maximum - BOX.minimum), rtol=0.05)
 
 
 def test_true_values_from_widened_ones_with_a_mask_and_with_several_parts():

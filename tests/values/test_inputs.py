@@ -65,3 +65,15 @@ def test_positions_and_bounded_integers_stay_one_hot():
     named.fit(tf.constant(states + 5), tf.roll(states + 5, -1, 0))
     for vectors in (plain(tf.eye(4)), plain(OneHot(tf.range(4))), named(tf.range(5, 9))):
         np.testing.assert_array_equal(inputs.written_out(vectors, 4), np.eye(4))
+
+
+def test_only_an_entry_that_is_noise_is_restless():
+    rng = np.random.default_rng(0)
+    codes = rng.normal(size=(30, 8))[np.arange(1001) % 30]
+    slow = np.sin(np.arange(1001) / 30)
+    noise = rng.integers(2, size=1001), rng.normal(size=1001)
+    seen = np.column_stack([*noise, slow, rng.random(1001) < 0.02, codes]).astype(np.float32)
+    scale = inputs.InputScale(tf.TensorSpec([12]))
+    scale.fit(seen[:-1], seen[1:])
+    assert np.min(scale.restlessness[:2]) > 0.7
+    assert np.max(scale.restlessness[2:]) < 0.2

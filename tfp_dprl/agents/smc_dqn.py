@@ -69,6 +69,8 @@ class SmcDqnAgent(EnsembleAgent):
 
     def _make_posterior(self, parts: Parts, seed: tf.Tensor) -> Posterior:
         settings, torso = parts.settings, parts.function.torso
+        if settings.memory and not settings.guided:
+            raise ValueError("memory needs the guide. Leave out guided=False.")
         if torso is not None and torso.tensors and not settings.guided:
             raise ValueError(
                 "With guided=False nothing would train the torso. Freeze it, or for the built-in "

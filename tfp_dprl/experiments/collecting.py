@@ -109,6 +109,8 @@ def _size_variables(policy: Any, count: int) -> None:
 def actor(policy: Any, count: int) -> Callable[[Sequence[ts.TimeStep]], np.ndarray]:
     """Compiles a policy for the time steps of `count` Python environments."""
     spec = policy.time_step_spec
+    # A collect policy's own copy of its state is in the run's checkpoint.
+    state = () if isinstance(policy, ThompsonPolicy) else policy.get_initial_state(count)
 
     # Converting an argument costs more than a small network, so the reward and the
     # discount, which no Q policy reads, are left out.
@@ -128,8 +130,6 @@ def actor(policy: Any, count: int) -> Callable[[Sequence[ts.TimeStep]], np.ndarr
         return action.numpy()
 
     _size_variables(policy, count)
-    # A collect policy's own copy of its state is in the run's checkpoint.
-    state = () if isinstance(policy, ThompsonPolicy) else policy.get_initial_state(count)
     compiled = tf.function(
         act, jit_compile=_xla.available(), autograph=False
     ).get_concrete_function(

@@ -29,7 +29,7 @@ def sampler(store: TransitionStore) -> Sampler:
 def linked(encoded: Encoded, batch: Sequences) -> Encoded:
     """So that the torso carries its state along each sequence."""
     follows = tf.pad(batch.weight * batch.discount, [[1, 0], [0, 0]]) > 0
-    return encoded._replace(raw=(*encoded.raw[:2], tf.reshape(follows, [-1])))
+    return encoded._replace(raw=encoded.raw._replace(follows=tf.reshape(follows, [-1])))
 
 
 def refresh(
@@ -39,7 +39,7 @@ def refresh(
     torso = network.function.torso
     assert isinstance(torso, RecurrentTorso)
     steps = tf.where(tf.reshape(batch.weight, [-1]) > 0)[:, 0]
-    states = torso.unrolled(*encoded.raw, network.torso)[1]
+    states = torso.unrolled(encoded.raw, network.torso)[1]
     rows, states = tr.take((tf.reshape(rows, [-1]), states), steps)
     here, ahead = (side["carried"] for side in store.observations.recalled)
     states = tf.concat([ahead.gather(rows)[:, :1], states], 1)

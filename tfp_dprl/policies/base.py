@@ -81,19 +81,10 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         observations = _conform(observations, self.time_step_spec.observation, "observations")
         if self.memory is None:
             return observations
-        (state,) = self._given_state(policy_state, 1, is_needed=True)
+        if _is_dropped(policy_state):
+            raise ValueError(DROPPED_STATE)
+        state = _conform(policy_state, self.policy_state_spec, "a policy_state")
         return self.memory.recalled(observations, one_each(state, tr.batch_size(observations)))
-
-    def _given_state(self, policy_state: Any, rank: int, is_needed: bool) -> list[tf.Tensor]:
-        """The state as `[batch, size]`, if there is one."""
-        if self.memory is None:
-            return []
-        if policy_state is None or not tf.nest.flatten(policy_state):
-            if is_needed:
-                raise ValueError(DROPPED_STATE)
-            return []
-        state = _conform(policy_state, self.policy_state_spec, "a policy_state", rank)
-        return [tf.reshape(state, [-1, self.memory.size])]
 
     def _refreshed(self) -> list[Any]:
         """Brings the draws up to date: now, or in a graph once the updates before it are done."""
@@ -193,8 +184,13 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         step_type = tf.convert_to_tensor(time_step.step_type)
         spec, rank = self.time_step_spec.observation, step_type.shape.rank
         leaves = tf.nest.flatten(_conform(time_step.observation, spec, "observations", rank))
-        state = self._given_state(policy_state, rank, self._needs_state)
-        return policy_step.PolicyStep(*self._compiled(step_type, *leaves, *state), ())
+        if self.memory is not None:
+            if _is_dropped(policy_state):
+                if self._needs_state:
+                    raise ValueError(DROPPED_STATE)
+                policy_state = tf.zeros([*tf.unstack(tf.shape(step_type)), self.memory.size])
+            leaves.append(_conform(policy_state, self.policy_state_spec, "a policy_state", rank))
+        return policy_step.PolicyStep(*self._compiled(step_type, *leaves), ())
 
     def _choose_flat(self, step_type: tf.Tensor, *given: tf.Tensor) -> tuple[Any, Any]:
         """From the observation's leaves and any state, to the action and the next state."""
@@ -204,15 +200,16 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         observation = tf.nest.pack_sequence_as(spec, leaves)
         if (memory := self.memory) is None:
             return self.actions.in_spec(self._choose(kinds, observation), outer), ()
-        if given[len(specs) :]:
-            state = one_each(given[-1], tf.size(kinds))
-        else:
-            state = tf.zeros([tf.size(kinds), memory.size])
+        state = one_each(tf.reshape(given[-1], [-1, memory.size]), tf.size(kinds))
         state = emptied(self._resumed(kinds, state), kinds == FIRST)
         stored = self._choose(kinds, memory.recalled(observation, state))
         self._keep(state := emptied(self._after(observation, state, stored), kinds == LAST))
         state = tf.reshape(state, tf.concat([outer, [memory.size]], 0))
         return self.actions.in_spec(stored, outer), state
+
+
+def _is_dropped(policy_state: Any) -> bool:
+    return policy_state is None or not tf.nest.flatten(policy_state)
 
 
 def one_each(state: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

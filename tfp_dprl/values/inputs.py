@@ -11,6 +11,7 @@ from tfp_dprl.replay.transitions import Remembered, flat_rows
 
 _MAX_CATEGORIES = 4096  # Beyond it, an integer is more likely a quantity than a name.
 _ROUNDING = 1e-6  # A float32 entry that varies by less than this share of its size is constant.
+_RELUS = 128
 
 Vectors: TypeAlias = tf.Tensor | OneHot
 
@@ -55,8 +56,8 @@ class InputScale(tf.Module):
       size: The length of a vector.
       to_ranges: Multiplies a scaled entry so that its whole range is 1. A network needs fine detail
         near the usual values, and counts need one scale for all that has been seen.
-      restlessness: From 0, for an entry that changes slowly or seldom, to 1 for one that is new at
-        every step.
+      restlessness: 1 for an entry that is new at every step and tells nothing of the next, down to
+        0 for one that changes slowly or seldom, or does.
     """
 
     def __init__(self, spec: Any, *, coarse: bool = False) -> None:
@@ -123,7 +124,8 @@ class InputScale(tf.Module):
         whiteness = tf.math.divide_no_nan(moves, 2 * tf.math.reduce_variance(here, 1))
         whiteness = tf.minimum(whiteness, 1.0)
         jumps = tf.math.divide_no_nan(tf.reduce_mean(tf.abs(ahead - here), 1), usual)
-        self.restlessness.assign((whiteness * tf.minimum(2 * jumps, 1.0)) ** 2)
+        unexplained = _unexplained(tf.transpose(here), tf.transpose(ahead))
+        self.restlessness.assign((whiteness * unexplained * tf.minimum(2 * jumps, 1.0)) ** 2)
         whiteness *= tf.nn.relu(distinct - 1) / tf.cast(last + 1, tf.float32)
         share = tf.where(high - low > least, usual, 1.0) ** (constants.FINE_SCALE * (1 - whiteness))
         weight = tf.where(high - low > least, constants.NOISE_WEIGHT**whiteness, 0.0)
@@ -163,12 +165,12 @@ class ScaleWithHistory(InputScale):
         self.size += history_size
 
     def __call__(self, observation: Remembered) -> Vectors:
-        past = constants.HISTORY_GAIN * self.history(observation.history)
+        past = tf.scalar_mul(constants.HISTORY_GAIN, self.history(observation.history))
         return _joined(super().__call__(observation.observation), past)
 
     def in_ranges(self, vectors: Vectors) -> Vectors:
         weight = constants.HISTORY_WEIGHT / constants.HISTORY_GAIN
-        past = weight * self.history.in_ranges(self.past(vectors))
+        past = weight * self.history.to_ranges * self.past(vectors)
         return _joined(super().in_ranges(self.present(vectors)), past)
 
     def is_wild(self, vectors: Vectors) -> tf.Tensor:
@@ -206,6 +208,23 @@ def channel_scales(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     skipped, least = tf.minimum(2, last // 8), _ROUNDING * tf.abs(centre)
     scale = _ranked(highs, last - skipped) - _ranked(lows, skipped)
     return centre, _filled_in(scale, _ranked(highs, last) - _ranked(lows, 0), least)
+
+
+def _unexplained(entries: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+    """The share of each entry's variance that `others` do not predict, leaving one row out.
+
+    The model is a ridge regression on random ReLUs, so a code that only looks random has little.
+    """
+    shape = [others.shape[1], _RELUS]
+    along = others @ tf.random.stateless_normal(shape, (0, 0))
+    along = tf.math.divide_no_nan(along, tf.sqrt(tf.reduce_mean(tf.square(along))))
+    features = tf.pad(tf.nn.relu(along), [[0, 0], [0, 1]], constant_values=1.0)
+    gram = tf.matmul(features, features, transpose_a=True) + tf.eye(_RELUS + 1)
+    solved = tf.linalg.solve(gram, tf.transpose(features))
+    kept = 1 - tf.reduce_sum(features * tf.transpose(solved), 1, keepdims=True)
+    errors = tf.math.divide_no_nan(entries - features @ (solved @ entries), kept)
+    squares, variance = tf.reduce_mean(tf.square(errors), 0), tf.math.reduce_variance(entries, 0)
+    return tf.minimum(tf.math.divide_no_nan(squares, variance), 1.0)
 
 
 def _filled_in(scale: tf.Tensor, full_range: tf.Tensor, least: tf.Tensor) -> tf.Tensor:

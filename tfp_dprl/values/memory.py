@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.frames import FIRST, LAST, Frames
 from tfp_dprl.values.actions import Actions
-from tfp_dprl.values.recurrent import RecurrentTorso
+from tfp_dprl.values.recurrent import RecurrentTorso, Steps
 from tfp_dprl.values.traces import Traces
 
 
@@ -45,7 +45,7 @@ class Memory(tf.Module):
         parts = [state[:, :1] + 1, tr.flat_rows(stages)]
         if self.torso is not None:
             inputs, carried = self._actions.network_input(observation), state[:, 1 : self._carried]
-            parts.insert(1, self.torso.unrolled(inputs, carried, (), tensors)[1])
+            parts.insert(1, self.torso.unrolled(Steps(inputs, carried), tensors)[1])
         return tf.concat(parts, 1)
 
     def along(

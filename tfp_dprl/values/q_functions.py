@@ -13,7 +13,7 @@ from tfp_dprl.values import inputs
 from tfp_dprl.values.actions import Actions
 from tfp_dprl.values.architectures import ARCHITECTURES
 from tfp_dprl.values.memory import Memory
-from tfp_dprl.values.recurrent import RecurrentTorso
+from tfp_dprl.values.recurrent import RecurrentTorso, Steps
 from tfp_dprl.values.torsos import Torso
 
 _BLOCK_ENTRIES, _BLOCK_ROWS = 2**22, (64, 2048)  # The larger sees what one row in 700 exceeds.
@@ -23,8 +23,7 @@ class Encoded(NamedTuple):
     """A batch of observations, prepared once for every network.
 
     Attributes:
-      raw: For a torso or a user's network; empty if there is neither. A recurrent torso's has
-        the arguments of its `unrolled`.
+      raw: For a torso or a user's network; empty if there is neither.
       vectors: Scaled. They never pass through a torso, so its training changes no count.
       allowed: `[batch, actions]`.
     """
@@ -65,7 +64,7 @@ class Encoder(tf.Module):
     def __call__(self, observation: Any) -> Encoded:
         raw = self.actions.network_input(observation) if self._keeps_raw else ()
         if self.is_recurrent:
-            raw = raw, observation.carried[:, 1:], ()
+            raw = Steps(raw, observation.carried[:, 1:])
         vectors = self.input_scale(self._unmasked(observation))
         return Encoded(raw, vectors, self.actions.allowed(observation))
 

@@ -1,7 +1,7 @@
 """A user's recurrent network as the torso."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -16,6 +16,20 @@ def is_recurrent(model: Any) -> bool:
     """Whether it is a Keras cell, a layer around one, or a TF-Agents network with a state."""
     has_state = bool(tf.nest.flatten(getattr(model, "state_spec", ())))
     return has_state or hasattr(getattr(model, "cell", model), "state_size")
+
+
+class Steps(NamedTuple):
+    """What a recurrent torso takes.
+
+    Attributes:
+      carried: The state before each row.
+      follows: Empty, or for `WINDOWS` sequences, one time after another, whether a row takes the
+        state that the one before it left.
+    """
+
+    observation: Any
+    carried: tf.Tensor
+    follows: Any = ()
 
 
 class RecurrentTorso(Torso):
@@ -57,22 +71,15 @@ class RecurrentTorso(Torso):
         self.tensors = [*self._function.variables, *(self.before.tensors if self.before else ())]
 
     def __call__(self, observation: Any, tensors: Sequence[tf.Variable]) -> tf.Tensor:
-        return self.unrolled(*observation, tensors)[0]
+        return self.unrolled(observation, tensors)[0]
 
     def rescale(self, observation: Any, following: Any) -> None:
         if self.before is not None:
             self.before.rescale(observation, following)
 
-    def unrolled(
-        self, observation: Any, carried: tf.Tensor, follows: Any, tensors: Sequence[Any]
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each row's features, and the state after it.
-
-        Args:
-          carried: The state before each row.
-          follows: Empty, or for `WINDOWS` sequences, one time after another, whether a row takes
-            the state that the one before it left.
-        """
+    def unrolled(self, steps: Steps, tensors: Sequence[Any]) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's features, and the state after it."""
+        observation, carried, follows = steps
         own = [tf.convert_to_tensor(x) for x in tensors[: len(self._function.variables)]]
         if self.before is not None:
             observation = self.before(observation, tensors[len(own) :])
