@@ -12,6 +12,8 @@ from benchmarks.suite.results import Result
 PEER = "sb3"
 PEER_FILE = pathlib.Path(__file__).parents[1] / "results/tuned-peer.csv"
 PEER_BUDGETS = {  # The lengths that its settings were tuned for.
+    **dict.fromkeys(["hopper", "walker-walk", "cheetah-run"], 100_000),
+    **dict.fromkeys(["hidden-cartpole", "t-maze-30", "cued-sea-10"], 100_000),
     "cartpole": 50_000,
     "acrobot": 100_000,
     "mountain-car": 120_000,

@@ -7,11 +7,14 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
+from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
+from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+from tf_agents.metrics import tf_metrics
 from tf_agents.networks import q_network, q_rnn_network
 from tf_agents.policies import policy_saver, py_tf_eager_policy
 from tf_agents.utils import common
 
-from tests.support import FIRST, LAST, MID, episode, in_a_row, specs, step_of
+from tests.support import FIRST, LAST, MID, buffer_for, episode, in_a_row, specs, step_of
 from tfp_dprl import environments, experiments, export, offline, rl
 from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, DpDqnSettings, SmcDqnAgent
 
@@ -198,6 +201,24 @@ def test_tf_agents_tools_carry_the_state(agent, tmp_path):
             action, state, _ = policy.action(step, state)
             step = task.step(action)
         assert step.reward == 1
+
+
+@pytest.mark.slow
+def test_it_learns_from_a_compiled_step_driver_that_drops_the_state_on_several_environments():
+    task = environments.load("gym:Cued-v0", batch_size=3)
+    agent = DpDqnAgent(task.time_step_spec(), task.action_spec(), memory=True, seed=0)
+    buffer = buffer_for(agent, task)
+    run = common.function(
+        DynamicStepDriver(task, agent.collect_policy, [buffer.add_batch], num_steps=12).run
+    )
+    for _ in range(40):
+        run()
+        agent.train(buffer.gather_all())
+        buffer.clear()
+    returns = tf_metrics.AverageReturnMetric(batch_size=3)
+    task.reset()
+    common.function(DynamicEpisodeDriver(task, agent.policy, [returns], num_episodes=12).run)()
+    assert returns.result() == 1
 
 
 @pytest.mark.slow

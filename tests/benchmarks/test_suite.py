@@ -28,7 +28,7 @@ class Scripted:
     def observe(self, *step):
         self.steps += 1
 
-    def greedy(self, observations):
+    def greedy(self, observations, _):
         return np.full(len(observations), int(self.steps >= self.knows_from))
 
 
@@ -57,7 +57,7 @@ def test_evaluations_start_after_an_outlier_and_end_with_the_budget():
     assert (steps[:3], steps[-1]) == ([1000, 1100, 1210], 3000)
 
 
-def walk(observations):
+def walk(observations, _):
     x = np.array(observations)[:, 0]
     return 1 - (np.sign(x) * (abs(x) > 0.1)).astype(int)
 
@@ -66,7 +66,7 @@ def test_evaluation_has_no_outlier_and_plays_every_episode():
     row = dataclasses.replace(ROWS["reach-observation"], episodes=130)
     seen = []
     with Evaluator(row, 0) as evaluator:
-        mean = evaluator.mean_return(lambda x: seen.extend(x) or walk(x))
+        mean = evaluator.mean_return(lambda x, _: seen.extend(x) or walk(x, _))
         assert not any(copy.unwrapped.bad_observation_at > 0 for copy in evaluator._copies)
     assert len(seen) == 130 * 20
     assert mean == pytest.approx(18.8, abs=0.45)  # Four standard errors.
@@ -90,7 +90,7 @@ def test_a_policy_that_follows_a_noisy_sensor_is_scored_as_random():
     with Evaluator(ROWS["sea-14-sensor"], 0) as evaluator:
         right = evaluator._tables.right.ravel()
 
-        def swayed(observations):
+        def swayed(observations, _):
             x = np.array(observations)
             return right[x[:, :-1].argmax(1)] ^ (x[:, -1] > 1)
 

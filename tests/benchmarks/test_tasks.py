@@ -4,6 +4,7 @@ import pytest
 from bsuite.environments import deep_sea
 from sklearn.datasets import load_digits
 
+from benchmarks.suite.tasks import partial
 from benchmarks.suite.tasks.adapters import Digits
 from benchmarks.suite.tasks.control import Hover, Reach, Swingup
 from benchmarks.suite.tasks.inventory import Inventory, inventory_value
@@ -173,3 +174,21 @@ def test_hover_has_its_stated_optimum_within_the_bounds(once, best):
             position, reward, *ends, _ = env.step(action)
             total, is_over = total + reward, any(ends)
         assert total == pytest.approx(best)
+
+
+def test_only_the_turn_that_the_sign_showed_pays():
+    maze = partial.TMaze(3)
+    for seed in range(8):
+        sign = maze.reset(seed=seed)[0]
+        assert maze.step(3)[1] == -0.1
+        views = [tuple(maze.step(1)[0]) for _ in range(3)]
+        assert views == [(1, 0, 1), (1, 0, 1), (0, 1, 0)]
+        assert maze.step(0)[1:3] == (4 if sign[0] else -0.1, True)
+
+
+def test_the_cued_seas_corner_pays_for_the_cue_alone():
+    sea = partial.CuedSea(4)
+    for seed in range(8):
+        cue = int(sea.reset(seed=seed)[0][-1] > 0)
+        assert [sea.step(sea.sea.right[i, i])[0][-1] for i in range(3)] == [0, 0, 0]
+        assert (sea.step(seed % 2)[1] > 0.9) == (cue == seed % 2)

@@ -9,7 +9,9 @@ from tf_agents.drivers import dynamic_episode_driver
 from tf_agents.metrics import tf_metrics
 from tf_agents.policies import random_tf_policy
 
+from benchmarks.bsuite_scores import ports
 from tfp_dprl import environments
+from tfp_dprl.environments import names
 
 
 class Dice:
@@ -24,15 +26,15 @@ class Dice:
         return self.draws[0]
 
     def randn(self):
-        return np.sqrt(-2 * np.log1p(-self.draws[1])) * np.cos(2 * np.pi * self.draws[2])
+        return np.sqrt(-2 * np.log1p(-self.draws[-2])) * np.cos(2 * np.pi * self.draws[-1])
 
 
-def play_both(name, make_original, choose, steps, batch_size=3):
+def play_both(name, make_original, choose, steps, batch_size=3, port=None):
     """Asserts equal time steps and totals throughout; returns the totals and episode lengths."""
-    port = environments.load(name, seed=5, batch_size=batch_size)
+    port = port or environments.load(name, seed=5, batch_size=batch_size)
     originals = [make_original() for _ in range(batch_size)]
     for original in originals:
-        original._rng = Dice()
+        original._rng = getattr(original, "raw_env", original)._rng = Dice()
 
     def next_draws():
         draws = tf.stack(port._draw(), axis=1)
@@ -112,6 +114,19 @@ def test_cartpole_swingup_matches_bsuite():
     assert totals["total_upright"][0] > 0
     assert last[:, 1].argmax() < 200  # Left the track.
     assert last[:, 2].argmax() == 1001  # Ran out of time.
+
+
+@pytest.mark.parametrize("name", ["cartpole/3", "cartpole_noise/10", "mountain_car_scale/16"])
+def test_the_benchmarks_ports_match_bsuite(name):
+    def balance(original, index, rng):
+        if index == 2 or not hasattr(original, "_state"):
+            return int(rng.integers(3))
+        x, speed, angle, spin, _ = original._state
+        return 2 * int(np.sin(angle) + 0.3 * spin + index * 0.05 * (x + speed) > 0)
+
+    port = ports.of(names.parse(name, 5), batch_size=3)
+    _, last = play_both(name, lambda: bsuite.load_from_id(name), balance, 1005, port=port)
+    assert last[:, 1].argmax() >= 1000 and last[:, 2].any()
 
 
 def test_stochastic_deep_sea_has_the_stated_noise():

@@ -14,7 +14,7 @@ from tfp_dprl import _seeds
 from tfp_dprl._checks import check_count
 from tfp_dprl._format import Numbered
 from tfp_dprl._graph import by_blocks, plain_variables, when
-from tfp_dprl.agents import _logs, _settings, _specs
+from tfp_dprl.agents import _logs, _networks, _settings, _specs
 from tfp_dprl.agents._posterior import Parts, Posterior, default_width
 from tfp_dprl.agents._settings import Settings
 from tfp_dprl.learning import evidence
@@ -22,7 +22,7 @@ from tfp_dprl.learning.learner import Sample
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.policies.baseline import Baseline
 from tfp_dprl.policies.episodes import Episodes
-from tfp_dprl.replay import images, sequences
+from tfp_dprl.replay import sequences
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.data import Data
 from tfp_dprl.replay.frames import Frames
@@ -31,8 +31,7 @@ from tfp_dprl.replay.sampling import stratified
 from tfp_dprl.replay.store import TransitionStore
 from tfp_dprl.values.actions import Splitter, from_spec
 from tfp_dprl.values.q_functions import Encoded, Encoder, QFunction
-from tfp_dprl.values.recurrent import RecurrentTorso, is_recurrent
-from tfp_dprl.values.torsos import ConvTorso, UsersTorso
+from tfp_dprl.values.recurrent import RecurrentTorso
 
 
 class EnsembleAgent(Numbered, tf_agent.TFAgent):
@@ -51,11 +50,13 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
       seed: The same seed gives the same agent. None takes one from the system.
       settings: The algorithm's own settings.
       q_network: A TF-Agents network or Keras 2 model to use as a template; see
-        `networks.Template`. By default, an MLP over the flattened observation.
+        `networks.Template`. By default, an MLP over the flattened observation. A TF-Agents
+        network with a state is trained in place, as a recurrent `torso`.
       hidden_sizes: Of that default MLP.
       torso: A TF-Agents network or Keras 2 model that all members share. It is trained in place
         by gradient descent, and `q_network` or the MLP sees its output, flattened. It gets the
-        observations unscaled. By default images get a small convolutional one.
+        observations unscaled. By default images get a small convolutional one. It may be recurrent:
+        a Keras cell or layer, which gets them scaled, or a TF-Agents network with a state.
       optimizer: A Keras 2 or `tf.compat.v1` optimizer. By default, AdamW.
       gamma: The discount factor.
       n_step_update: The most rewards in a target. By default `lookahead`, or with `replay_size` 1.
@@ -112,8 +113,6 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         _specs.check_arguments(
             gamma, n_step_update, reward_scale_factor, return_scale, num_environments, replay_size
         )
-        if q_network is not None and hidden_sizes is not None:
-            raise ValueError("Give q_network or hidden_sizes, not both.")
         if optimizer is not None:
             _settings.warn_of_optimizer_settings(overrides)
         self._n_step_update = n_step_update or 1
@@ -124,17 +123,11 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         spec = time_step_spec.observation
         splitter = observation_and_action_constraint_splitter
         actions = from_spec(action_spec, spec, splitter, settings.action_bins)
-        if is_recurrent(q_network):
-            if torso is not None:
-                raise ValueError("A recurrent q_network takes the torso's place. Leave out torso=.")
-            q_network, torso, hidden_sizes = None, q_network, ()
-        if is_recurrent(torso):
-            torso = RecurrentTorso(torso, actions.input_spec, torso_seed)
+        q_network, hidden_sizes, torso = _networks.resolved(
+            q_network, hidden_sizes, torso, actions.input_spec, settings.convolutional, torso_seed
+        )
+        if isinstance(torso, RecurrentTorso):
             settings = dataclasses.replace(settings, memory=True)
-        elif torso is not None:
-            torso = UsersTorso(torso, actions.input_spec)
-        elif q_network is None and settings.convolutional and any(images.find(actions.input_spec)):
-            torso = ConvTorso(actions.input_spec, torso_seed)
         lookahead = self._n_step_update if replay_size else n_step_update
         self._settings = _settings.completed(
             settings, torso is not None, num_environments or 1, lookahead

@@ -57,13 +57,22 @@ class CartpoleSwingup(Port):
     def _advance(
         self, state: State, action: tf.Tensor, draws: list[tf.Tensor]
     ) -> tuple[State, tf.Tensor, tf.Tensor]:
+        moved = self._pushed(state, action)
+        centred, slow = self._centred_and_slow(moved)
+        upright = indicator(centred & slow & (tf.cos(moved["angle"]) > self._min_height))
+        reward = upright - self._move_cost * tf.abs(action - 1)
+        over = (moved["time"] > self._max_time) | (tf.abs(moved["position"]) > self._track)
+        moved["total_upright"] = state["total_upright"] + upright
+        return moved | self._counted(state, reward, over), reward, over
+
+    def _pushed(self, state: State, action: tf.Tensor) -> State:
         sin, cos = tf.sin(state["angle"]), tf.cos(state["angle"])
         moment = _POLE_MASS * _HALF_LENGTH
         drive = (_FORCE * (action - 1) + moment * tf.square(state["spin"]) * sin) / _TOTAL_MASS
         inertia = _HALF_LENGTH * (4 / 3 - _POLE_MASS * tf.square(cos) / _TOTAL_MASS)
         angular_acceleration = (_GRAVITY * sin - cos * drive) / inertia
         acceleration = drive - moment * angular_acceleration * cos / _TOTAL_MASS
-        moved = {
+        return {
             "position": state["position"] + self._tick * state["velocity"],
             "velocity": state["velocity"] + self._tick * acceleration,
             "angle": (state["angle"] + self._tick * state["spin"]) % (2 * math.pi),
@@ -71,29 +80,27 @@ class CartpoleSwingup(Port):
             "time": state["time"] + self._tick,
         }
 
-        centred, slow = self._centred_and_slow(moved)
-        upright = indicator(centred & slow & (tf.cos(moved["angle"]) > self._min_height))
-        reward = upright - self._move_cost * tf.abs(action - 1)
-        over = (moved["time"] > self._max_time) | (tf.abs(moved["position"]) > self._track)
+    def _counted(self, state: State, reward: tf.Tensor, over: tf.Tensor) -> State:
         episode_return, best = state["episode_return"] + reward, state["best_episode"]
-        moved.update(
-            episode_return=episode_return,
-            raw_return=state["raw_return"] + reward,
-            total_upright=state["total_upright"] + upright,
-            best_episode=tf.where(over, tf.maximum(best, episode_return), best),
-        )
-        return moved, reward, over
+        return {
+            "episode_return": episode_return,
+            "raw_return": state["raw_return"] + reward,
+            "best_episode": tf.where(over, tf.maximum(best, episode_return), best),
+        }
 
     def _observe(self, state: State) -> tf.Tensor:
-        return as_row(
+        flags = (2 * indicator(flag) - 1 for flag in self._centred_and_slow(state))
+        return as_row(*self._readings(state), *flags)
+
+    def _readings(self, state: State) -> list[tf.Tensor]:
+        return [
             state["position"] / self._track,
             state["velocity"] / self._track,
             tf.sin(state["angle"]),
             tf.cos(state["angle"]),
             state["spin"],
             state["time"] / self._max_time,
-            *(2 * indicator(flag) - 1 for flag in self._centred_and_slow(state)),
-        )
+        ]
 
     def _centred_and_slow(self, state: State) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.abs(state["position"]) < self._reward_zone, tf.abs(state["spin"]) < self._max_spin

@@ -68,7 +68,11 @@ def score(results: Sequence[Result]) -> float:
         return _regret_score(results)
     level = "noise_scale" if family.endswith("_noise") else "reward_scale"
     groups = group_by(results, lambda result: result.arguments[level])
-    by_level = [_regret_score(group) for group in groups.values()]
+    return over_levels([_regret_score(group) for group in groups.values()])
+
+
+def over_levels(by_level: Sequence[float]) -> float:
+    """An experiment's score, from those at each level of noise or scale. Unevenness lowers it."""
     mean, spread = float(np.mean(by_level)), float(np.std(by_level))
     return (mean + max(mean - spread, 0.0)) / 2
 

@@ -1,0 +1,1 @@
+"""Scores an agent on all 23 of bsuite's experiments."""
