@@ -76,9 +76,9 @@ def test_evaluation_has_no_outlier_and_plays_every_episode():
 def test_one_lucky_evaluation_does_not_meet_a_goal():
     calls = []
 
-    def good_at_first(observations):
+    def good_at_first(observations, _):
         calls.append(len(observations))
-        return walk(observations) * (len(calls) <= 20)
+        return walk(observations, _) * (len(calls) <= 20)
 
     with Evaluator(ROWS["reach-reward"], 0) as evaluator:
         assert evaluator.is_met(walk)

@@ -124,9 +124,15 @@ def test_the_benchmarks_ports_match_bsuite(name):
         x, speed, angle, spin, _ = original._state
         return 2 * int(np.sin(angle) + 0.3 * spin + index * 0.05 * (x + speed) > 0)
 
+    def original():
+        made = bsuite.load_from_id(name)
+        getattr(made, "raw_env", made)._max_time = port._max_time
+        return made
+
     port = ports.of(names.parse(name, 5), batch_size=3)
-    _, last = play_both(name, lambda: bsuite.load_from_id(name), balance, 1005, port=port)
-    assert last[:, 1].argmax() >= 1000 and last[:, 2].any()
+    port._max_time = 3.0  # Over ten seconds an upright pole makes much of a rounding error.
+    _, last = play_both(name, original, balance, 1005, port=port)
+    assert last[:, 1].argmax() > 300 and last[:, 2].any()
 
 
 def test_stochastic_deep_sea_has_the_stated_noise():
