@@ -72,7 +72,7 @@ def test_only_whole_numbers_near_zero_are_counts():
     assert _survey.are_counts(SKEWED) and _survey.are_counts(SKEWED + 1.0)
     for y in (SKEWED - 1, SKEWED / 2, 300 + 1000 * SKEWED, STEADY + 6):
         assert not _survey.are_counts(y)
-    assert _survey.negative_binomial(X, np.round(abs(40 * X[:, 0]))) is None
+    assert not _survey.are_overdispersed(X, np.round(abs(40 * X[:, 0])))
 
 
 @pytest.mark.parametrize("total_count", [0.3, 1e6])
@@ -107,3 +107,9 @@ def test_smc_finds_the_distribution_of_counts():
     fit = bnn.fit_smc(X[:1000], SKEWED[:1000], network=[8], num_final_moves=1000, seed=0)
     nll = bnn.evaluate(fit, X[2000:], SKEWED[2000:])["nll"]
     assert nll == pytest.approx(-TRUTH.logpmf(SKEWED)[2000:].mean(), abs=0.02)
+
+
+def test_large_counts_are_never_predicted_below_zero():
+    y = np.round(25 + abs(300 + 150 * X[:300, 0] + 40 * RNG.normal(size=300)))
+    predictive = bnn.fit_dp(X[:300], y, **QUICK).predict([[-2.0, 0.0], [-5.0, 0.0]])
+    assert not np.any(predictive.cdf(-0.5))

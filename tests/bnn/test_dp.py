@@ -1,12 +1,14 @@
 """DP-BNN against closed forms of the Dirichlet process and of weighted least squares."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 import tensorflow_probability as tfp
 from scipy import stats
 
 from tfp_dprl import bnn
+from tfp_dprl.bnn import _objective
 
 tfd = tfp.distributions
 
@@ -35,6 +37,66 @@ def test_a_fitted_constant_has_the_moments_of_the_mean_of_a_draw(concentration):
     variance = (((Y**2).sum() + concentration * 4**2) / total - mean**2) / (total + 1)
     assert means.mean() == pytest.approx(mean, abs=4 * np.sqrt(variance / MEMBERS))
     assert means.var() == pytest.approx(variance, rel=4 * np.sqrt(2 / MEMBERS))
+
+
+def test_a_stated_prior_has_its_whole_weight_on_defaults():
+    y = np.random.default_rng(0).normal(size=50)
+    prior = base(tfd.Normal(10.0, 1.0))
+    fit = bnn.fit_dp(np.zeros(50), y, concentration=50, base_distribution=prior, seed=0)
+    mean = (y.sum() + 50 * 10) / 100
+    deviation = np.sqrt((((y**2).sum() + 50 * 101) / 100 - mean**2) / 101)
+    assert np.mean(fit.functions([0.0])) == pytest.approx(mean, abs=3 * deviation / np.sqrt(24))
+
+
+SITES = pd.DataFrame({"site": ["north", "south"] * 10, "dose": 1.0})
+EXAMPLES = pd.DataFrame({"dose": [1.0], "site": ["south"], "gain": [9.5]})
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        (EXAMPLES, [0.5, 5]),
+        ((EXAMPLES[["dose", "site"]], [9.5]), [0.5, 5]),
+        ({"site": "north", "gain": tfd.Normal(9.5, 0.1)}, [5, 0.5]),
+        (
+            tfd.JointDistributionNamed({"dose": tfd.Deterministic(1.0), "y": tfd.Normal(9.5, 0.1)}),
+            3.5,
+        ),
+    ],
+)
+def test_a_base_may_name_columns_or_be_examples(stated, expected):
+    y = pd.Series(np.full(20, 0.5), name="gain")
+    options = EXACT | {"learning_rate": 0.5, "num_members": 200}
+    fit = bnn.fit_dp(SITES, y, concentration=10, base_distribution=stated, **options)
+    # A share that is Beta(10, 10) or Beta(5, 10), times 9, has a deviation near 1.
+    np.testing.assert_allclose(fit.predict(SITES[:2]).mean(), expected, atol=4 * 1.1 / 200**0.5)
+
+
+def test_a_base_with_an_unknown_column_is_refused():
+    with pytest.raises(ValueError, match=r"columns \['site', 'dose'\].*'does'"):
+        bnn.fit_dp(SITES, np.arange(20.0), base_distribution={"does": [1.0], "y": [0.0]})
+
+
+@pytest.mark.parametrize(("class_weight", "chance"), [({"yes": 3}, 0.25), ("balanced", 0.5)])
+def test_class_weights_reweigh_the_probabilities(class_weight, chance):
+    labels = ["no"] * 180 + ["yes"] * 20
+    chances = fitted_constants(labels, concentration=0, class_weight=class_weight)
+    assert chances[:, 1].mean() == pytest.approx(chance, abs=0.01)
+    with pytest.raises(ValueError, match="keys among"):
+        fitted_constants(labels, class_weight={"Yes": 2})
+
+
+def test_fits_of_one_shape_share_a_graph_and_nothing_else():
+    x, options = np.linspace(-1, 1, 40), {"network": [], "num_steps": 300, "seed": 0}
+    first = bnn.fit_dp(x, x > 0.6, **options).functions(x)
+    misses = _objective._shared.cache_info().misses
+    other = bnn.fit_dp(x[:33], x[:33] < 0.4, **options)
+    assert _objective._shared.cache_info().misses == misses
+    _objective._shared.cache_clear()
+    np.testing.assert_array_equal(
+        other.functions(x), bnn.fit_dp(x[:33], x[:33] < 0.4, **options).functions(x)
+    )
+    np.testing.assert_array_equal(first, bnn.fit_dp(x, x > 0.6, **options).functions(x))
 
 
 def test_class_probabilities_are_beta_distributed():

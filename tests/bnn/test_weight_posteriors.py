@@ -76,6 +76,34 @@ def test_a_saved_fit_updates_to_the_joint_posterior(tmp_path):
     np.testing.assert_array_equal(loaded.functions(POINTS), first.functions(POINTS))
 
 
+def test_single_rows_are_weighed_in_and_seldom_move_the_particles(tmp_path):
+    fits = [bnn.fit_smc(X[:10], Y[:10], noise=8.0, **SMC)]
+    for row in range(10, 40):
+        fits.append(fits[-1].update(X[[row]], Y[[row]], seed=0))
+    log_evidence, *moments = exact(scaled_by=slice(10))
+    assert_posterior(fits[-1], *moments)
+    assert fits[-1].log_evidence == pytest.approx(log_evidence, abs=evidence_tolerance(*fits))
+    assert 0 < sum(fit.info["num_stages"] > 0 for fit in fits[1:]) < 12
+
+    row = max(range(10, 40), key=lambda row: fits[row - 10].info["num_rows_since_move"])
+    fits[row - 10].save(tmp_path / "fit")
+    resumed = bnn.load(tmp_path / "fit").update(X[[row]], Y[[row]], seed=0)
+    assert resumed.log_evidence == pytest.approx(fits[row - 9].log_evidence, abs=1e-3)
+
+
+def test_arviz_estimates_the_exact_leave_one_out_score():
+    arviz = pytest.importorskip("arviz")
+    white = (X - X.mean(0)) / X.std(0)
+    covariance = (PRIOR_SCALE * Y.std()) ** 2 * (1 + white @ white.T / 2) + 64 * np.eye(len(X))
+    inverse = np.linalg.inv(covariance)
+    scores = inverse @ (Y - Y.mean()) / np.diag(inverse), np.diag(inverse) ** -0.5
+    fits = {n: bnn.fit_smc(X, Y, noise=n, **SMC).to_arviz(X, Y) for n in (8.0, 30.0)}
+    found = arviz.loo(fits[8.0], pointwise=True)
+    total = found.elpd if hasattr(found, "elpd") else found.elpd_loo
+    assert total == pytest.approx(stats.norm.logpdf(scores[0], scale=scores[1]).sum(), abs=0.5)
+    assert arviz.compare({str(noise): data for noise, data in fits.items()}).index[0] == "8.0"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("exact_weights", [True, False])
 def test_an_update_in_minibatches(exact_weights):

@@ -1,7 +1,8 @@
 """The networks that a fit can hold, and their descriptions in a saved file."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -26,7 +27,7 @@ def build(network: Any, input_shape: list[int], num_outputs: int) -> Network:
     if network.num_outputs != num_outputs:
         raise ValueError(
             f"The network has {network.num_outputs} outputs and needs {num_outputs}: "
-            "one for each column of y, or one logit for each class."
+            "one for each column of y, each class, or each argument of your likelihood."
         )
     return network
 
@@ -94,6 +95,12 @@ def describe(network: Network) -> dict[str, Any]:
             if network.activation is activation:
                 return {"kind": "mlp", "hidden_sizes": hidden_sizes, "activation": name}
     return {"kind": "own", "shapes": [list(map(int, shape)) for shape in network.shapes]}
+
+
+def identity(network: Network) -> Hashable:
+    """The same for two networks that compute alike."""
+    text = json.dumps(describe(network))
+    return network if '"own"' in text else (text, network.shapes)
 
 
 def restore(

@@ -90,23 +90,6 @@ class RectifiedNormal(tfd.Distribution):
         return self.scale**2 * (square - mean**2)
 
 
-def mixture_quantile(members: tfd.Distribution, probability: float) -> tf.Tensor:
-    """The least value at which the mean of the cdfs on the first axis reaches `probability`."""
-
-    def is_short(values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_mean(members.cdf(values), 0) < probability
-
-    # By Cantelli's inequality, no member's quantile is higher.
-    high = tf.reduce_max(members.mean() + members.stddev() / math.sqrt(1 - probability), 0) + 1
-    low = zeros = tf.zeros_like(high)
-    for _ in range(30):
-        middle = (low + high) / 2
-        is_low = is_short(middle)
-        low, high = tf.where(is_low, middle, low), tf.where(is_low, high, middle)
-    high = tf.floor(high) if isinstance(members, NegativeBinomial) else high
-    return tf.where(is_short(zeros), high, zeros)
-
-
 def _moments(place: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """For a normal of unit scale: its mass above 0, and its rectified mean and mean square."""
     share = tf.math.erfc(-place / math.sqrt(2)) / 2

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from tfp_dprl.networks import Mlp, Network
 
-_HIDDEN_SIZES = (64, 64)
 _WAVES_PER_INPUT, _MOST_WAVES = 4, 400
 _FREQUENCY, _AMPLITUDE = 4.0, 0.3
 _GAIN_SPEED = 3.0  # Beside the other parameters, so that useless inputs soon fade.
@@ -37,10 +36,10 @@ class Embedded(Network):
         self.decay = np.repeat([_WEIGHT_DECAY * (len(s) > 1) for s in self.shapes], self._sizes)
 
     @classmethod
-    def of(cls, flags: Sequence[bool], num_outputs: int) -> "Embedded":
+    def of(cls, flags: Any, hidden_sizes: Sequence[int], num_outputs: int) -> "Embedded":
         numeric = [index for index, is_flag in enumerate(flags) if not is_flag]
         repeats = min(_WAVES_PER_INPUT, _MOST_WAVES // max(len(numeric), 1))
-        return cls(len(flags), numeric * repeats, _HIDDEN_SIZES, num_outputs)
+        return cls(len(flags), numeric * repeats, hidden_sizes, num_outputs)
 
     def scales(self, *, weight: float = 1.0, bias: float = 1.0) -> np.ndarray:
         own = np.repeat(np.array([0, _FREQUENCY, math.pi], np.float32), self._sizes[:3])

@@ -24,6 +24,9 @@ class Inputs:
       columns: What each holds. None if rows have more than one axis, and so hold only numbers.
       center, scale: One number for each position on the last axis.
       tamed: The positions with heavy tails, which then go through asinh.
+      tamed_center, tamed_scale: For what that gives.
+      offset: The position of what is added to the first outputs, and hidden from the network.
+      is_exposure: Whether that is the logarithm of its column.
     """
 
     shape: list[int]
@@ -32,6 +35,10 @@ class Inputs:
     center: list[float]
     scale: list[float]
     tamed: list[bool]
+    tamed_center: list[float] | float = 0.0
+    tamed_scale: list[float] | float = 1.0
+    offset: int | None = None
+    is_exposure: bool = False
 
     @classmethod
     def of(cls, x: Any, *, may_tame: bool) -> "Inputs":
@@ -50,6 +57,7 @@ class Inputs:
             for is_flag, part in zip(flags, np.moveaxis(values, -1, 0), strict=True)
         ]
         center, scale, tamed = map(list, zip(*found, strict=True))
+        softened = np.arcsinh((values - center) / scale).reshape(-1, len(center))
         return cls(
             shape=list(values.shape[1:]),
             names=_tables.column_names(x),
@@ -57,7 +65,40 @@ class Inputs:
             center=center,
             scale=scale,
             tamed=tamed,
+            tamed_center=softened.mean(0).tolist(),
+            tamed_scale=np.where(tamed, softened.std(0), 1).tolist(),
         )
+
+    def with_offset(self, x: Any, column: Any, *, is_exposure: bool) -> "Inputs":
+        """`column` is a name or a position in x. Its offsets keep their units, less their mean."""
+        what, places = "exposure" if is_exposure else "offset", range(len(self.columns or ()))
+        if self.names and isinstance(column, str) and column in self.names:
+            column = self.names.index(column)
+        if not isinstance(column, int | np.integer) or column not in places:
+            raise ValueError(
+                f"{what} must be the name or the position of one of x's columns, so that new rows "
+                f"bring their own; got {column!r:.60}. Add it to x if it is not there."
+            )
+        assert self.columns is not None
+        own = self.columns[column]
+        if not own.reader.takes_numbers or own.flags != [False]:
+            raise ValueError(f"The {what} must be numbers, with no gaps.")
+        place = sum(len(earlier.flags) for earlier in self.columns[:column])
+        raw = dataclasses.replace(self, offset=place, is_exposure=is_exposure).offset_in(0.0, 1.0)
+        return raw.offset_in(float(np.mean(raw(x)[:, place])), 1.0)
+
+    def offset_in(self, center: float | None, scale: float) -> "Inputs":
+        """With the offset in these units. None keeps its centre."""
+        assert self.offset is not None
+        centers, scales, tamed = list(self.center), list(self.scale), list(self.tamed)
+        centers[self.offset] = centers[self.offset] if center is None else center
+        scales[self.offset], tamed[self.offset] = scale, False
+        return dataclasses.replace(self, center=centers, scale=scales, tamed=tamed)
+
+    @property
+    def is_offset(self) -> np.ndarray:
+        """For each position on the last axis."""
+        return np.arange(self.shape[-1]) == self.offset
 
     @classmethod
     def restore(cls, fields: dict[str, Any]) -> "Inputs":
@@ -125,11 +166,22 @@ class Inputs:
                 parts.append(picks[:, None] == np.arange(size))
             else:
                 parts.append(special.ndtri(shares)[:, None] * ~np.array(column.flags))
-        return np.concatenate(parts, 1, dtype=float)
+        return np.where(self.is_offset, np.nan, np.concatenate(parts, 1, dtype=float))
 
     def _standardised(self, values: Any) -> tf.Tensor:
-        scores = (tf.convert_to_tensor(values) - np.array(self.center)) / np.array(self.scale)
-        return tf.where(self.tamed, tf.asinh(scores), scores) if any(self.tamed) else scores
+        values = tf.convert_to_tensor(values)
+        if self.is_exposure:
+            values = tf.where(self.is_offset, tf.math.log(values), values)
+        if self.offset is not None and tf.executing_eagerly():
+            is_known = np.isfinite(values[:, self.offset])
+            if not is_known.all():
+                what = "an exposure above 0" if self.is_exposure else "an offset"
+                raise ValueError(f"Each row needs {what}, and row {is_known.argmin()} has none.")
+        scores = (values - np.array(self.center)) / np.array(self.scale)
+        if not any(self.tamed):
+            return scores
+        softened = (tf.asinh(scores) - np.array(self.tamed_center)) / np.array(self.tamed_scale)
+        return tf.where(self.tamed, softened, scores)
 
 
 def _read(columns: list[Column], table: pd.DataFrame) -> list[np.ndarray]:

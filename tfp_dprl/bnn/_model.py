@@ -2,30 +2,30 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_dprl._checks import check_lengths
-from tfp_dprl.bnn import _architectures, _survey
-from tfp_dprl.bnn._embedding import Embedded
+from tfp_dprl.bnn import _architectures
+from tfp_dprl.bnn._head import Head
 from tfp_dprl.bnn._inputs import Inputs
-from tfp_dprl.bnn._likelihoods import Normal, RectifiedNormal
 from tfp_dprl.bnn._targets import Targets
 from tfp_dprl.networks import Network
 
 # In standard deviations of y. Noise-free data would otherwise drive an estimate to 0.
 MIN_NOISE = 1e-3
 _MAX_LOG_FACTOR = 3.0
-_MIN_ROWS_TO_EMBED = 200
 _VALUES_PER_CHUNK = 2**23
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Model:
     """Everything here is in standardised units. A member's noise is its level times a factor.
+
+    Two models are equal if they compute alike in those units, so that one graph serves both.
 
     Attributes:
       noise: `[outputs]` if it was given, and None if it is to be estimated or has no meaning.
@@ -39,55 +39,24 @@ class Model:
     noise: tf.Tensor | None = None
     varies: bool = False
     power: float | None = None
+    head: Head = dataclasses.field(default_factory=Head)
 
-    @classmethod
-    def prepare(
-        cls,
-        x: Any,
-        y: Any,
-        task: str | None,
-        network: Any,
-        noise: Any,
-        *,
-        may_embed: bool = False,
-        has_loss: bool = False,
-        may_vary: bool = True,
-        counts: Literal["any", "normal", "ignore"] = "any",
-    ) -> tuple["Model", tf.Tensor, tf.Tensor]:
-        """The model for a user's arguments, and the data in its units.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._structure == other._structure
 
-        A linear network, or one of the user's, is the model as stated, and gets only scaling.
-        So does y, if the user gave a noise or a loss.
-        `counts` says which likelihoods the method can fit to a y of counts.
-        """
-        is_free = network is None or (isinstance(network, Sequence) and len(network) > 0)
-        y_map = Targets.of(y, task)
-        x_map = Inputs.of(x, may_tame=is_free)
-        inputs, targets = _pair(x_map, y_map, x, y)
-        noise, varies = None if noise is None else y_map.noise(noise), False
-        if is_free and not has_loss and noise is None and y_map.classes is None:
-            rows, can_survey = (
-                inputs.numpy().reshape(len(inputs), -1),
-                len(inputs) >= _survey.MIN_ROWS,
-            )
-            if counts != "ignore" and _survey.are_counts(y):
-                may_link = counts == "any" and can_survey and y_map.size == 1
-                linked = _survey.negative_binomial(rows, y) if may_link else None
-                y_map = y_map.with_likelihood(linked or RectifiedNormal())
-            elif can_survey and y_map.size == 1:
-                y_map = Targets.of(y, task, _survey.choose_warp(rows, y))
-            targets = y_map(y)
-            may_vary = may_vary and can_survey and isinstance(y_map.likelihood, Normal)
-            varies = may_vary and _survey.noise_varies(rows, targets.numpy())
-        num_outputs = y_map.size * (1 + varies)
-        if may_embed and network is None and x_map.columns and len(inputs) >= _MIN_ROWS_TO_EMBED:
-            network = Embedded.of(x_map.flags, num_outputs)
-        network = _architectures.build(network, x_map.shape, num_outputs)
-        return cls(x_map, y_map, network, noise, varies), inputs, targets
+    def __hash__(self) -> int:
+        return hash(self._structure)
+
+    @property
+    def _structure(self) -> Hashable:
+        x = tuple(self.x.shape), self.x.offset
+        y = self.y.size, self.is_regression, self.y.likelihood
+        noise = None if self.noise is None else tuple(self.noise.numpy()), self.varies, self.power
+        return x, y, noise, self.head, _architectures.identity(self.network)
 
     def pair(self, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Rows to be fitted."""
-        return _pair(self.x, self.y, x, y)
+        return pair(self.x, self.y, x, y)
 
     @property
     def is_regression(self) -> bool:
@@ -103,8 +72,23 @@ class Model:
         units = sum(shape[-1] for shape in self.network.shapes if len(shape) > 1)
         return math.prod(self.x.shape) + units + len(getattr(self.network, "waves", ()))
 
-    def outputs(self, parameters: tf.Tensor, inputs: tf.Tensor, shared: bool = True) -> tf.Tensor:
-        return _architectures.apply(self.network, parameters, inputs, shared=shared)
+    @property
+    def values_per_chunk(self) -> int:
+        """How many pairs of a member and a row are computed at once."""
+        return _VALUES_PER_CHUNK // self.row_width
+
+    def outputs(
+        self, parameters: tf.Tensor, inputs: tf.Tensor, shared: bool = True, limited: bool = False
+    ) -> tf.Tensor:
+        """`[members, rows, outputs]`. They are `limited` for predictions."""
+        seen = inputs if self.x.offset is None else inputs * ~self.x.is_offset
+        outputs = _architectures.apply(self.network, parameters, seen, shared=shared)
+        places, *logs = tf.split(outputs, 2, -1) if self.varies else [outputs]
+        places = self.head(places, limited=limited)
+        if self.x.offset is not None:
+            is_first = np.arange(self.y.num_outputs) < self.y.size
+            places += inputs[..., self.x.offset, None] * is_first
+        return tf.concat([places, *logs], -1)
 
     def outputs_in_chunks(self, parameters: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
         """The same, in bounded memory, and with each member's own stand-ins for NaN."""
@@ -112,13 +96,14 @@ class Model:
         def outputs(rows: tf.Tensor) -> tf.Tensor:
             is_unknown = tf.math.is_nan(rows)
             if not self.x.columns or (tf.executing_eagerly() and not tf.reduce_any(is_unknown)):
-                return self.outputs(parameters, rows)
+                return self.outputs(parameters, rows, limited=True)
             guesses = tf.constant(self.x.stand_ins(parameters.shape[0])[:, None], rows.dtype)
-            return self.outputs(parameters, tf.where(is_unknown, guesses, rows), shared=False)
+            rows = tf.where(is_unknown, guesses, rows)
+            return self.outputs(parameters, rows, shared=False, limited=True)
 
         if not tf.executing_eagerly():
             return outputs(inputs)
-        size = max(1, _VALUES_PER_CHUNK // (len(parameters) * self.row_width))
+        size = max(1, self.values_per_chunk // len(parameters))
         return tf.concat([outputs(inputs[i : i + size]) for i in range(0, len(inputs), size)], 1)
 
     def split(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -158,7 +143,7 @@ class Model:
         return tf.constant(np.median(members.stddev(), 1))
 
 
-def _pair(x_map: Inputs, y_map: Targets, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
+def pair(x_map: Inputs, y_map: Targets, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:
     inputs, targets = tf.cast(x_map(x), tf.float32), y_map(y)
     check_lengths(inputs, targets)
     return tf.where(tf.math.is_nan(inputs), 0.0, inputs), targets

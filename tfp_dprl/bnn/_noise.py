@@ -1,17 +1,22 @@
 """Estimates observation noise from the errors of networks on rows that they never saw."""
 
+import functools
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
-from scipy import special
+import tensorflow_probability as tfp
+from scipy import optimize, special
 
 from tfp_dprl.bnn._likelihoods import Likelihood
 from tfp_dprl.bnn._model import MIN_NOISE
 
-_LEVELS = np.geomspace(MIN_NOISE, 10, 400)
-_LOG_SPREADS = np.linspace(0, 1.5, 11)
+_LEVELS = np.geomspace(MIN_NOISE, 10, 240)
+_LOG_SPREADS = np.linspace(0, 1.5, 7)
 _POWERS = np.linspace(0, 1.25, 6)
 # In nats: what unequal levels must gain over one level, so that chance seldom chooses them.
 _COST_OF_SPREAD = 2.0
+_MOST_LEVELS = 12
 
 
 def likeliest(
@@ -49,33 +54,61 @@ def likeliest(
     return max(map(at, _POWERS if logs.any() else _POWERS[:1]), key=lambda result: result[0])[1:]
 
 
-def likeliest_level(
-    likelihood: Likelihood, outputs: tf.Tensor, targets: tf.Tensor, weights: np.ndarray
-) -> tf.Tensor:
-    """`[1]`: the noise at which a mixture of the networks best explains held-out targets."""
+def likeliest_linked(
+    likelihood: Likelihood, means: Any, logs: Any, targets: Any, weights: Any, num_members: int
+) -> tuple[np.ndarray, float]:
+    """The same for a likelihood with a link: a mixture of the networks explains the targets."""
+    count = min(num_members, _MOST_LEVELS)
+    means, logs, targets, weights, places = (
+        tf.cast(values, tf.float64)
+        for values in (
+            np.resize(means, [count, *means.shape[1:]]),
+            np.mean(logs, 0),
+            targets,
+            weights / weights.sum(),
+            _quantiles(count)[:, None, None],
+        )
+    )
 
-    def score(level: float) -> float:
-        terms = likelihood.log_prob(targets, outputs, tf.constant(level, tf.float32))
-        return weights @ special.logsumexp(np.sum(terms, -1), 0)
+    def loss(settings: tf.Tensor) -> tf.Tensor:
+        noise = tf.exp(settings[0] * logs + settings[1] * places + settings[2:])
+        terms = tf.reduce_logsumexp(likelihood.log_prob(targets, means, noise), 0)
+        return -tf.reduce_sum(weights[:, None] * terms)
 
-    return tf.constant([max(_LEVELS[::4], key=score)], tf.float32)
+    def with_gradient(settings: np.ndarray) -> list[np.ndarray]:
+        return [part.numpy() for part in tfp.math.value_and_gradient(loss, tf.constant(settings))]
+
+    ranges = [_POWERS, _LOG_SPREADS] + [np.log(_LEVELS)] * targets.shape[1]
+    start = np.r_[0.5, 0.2, np.full(targets.shape[1], np.log(likelihood.noise))]
+    power, spread, *medians = optimize.minimize(
+        with_gradient, start, jac=True, bounds=[r[[0, -1]] for r in ranges], tol=1e-5
+    ).x
+    levels = np.exp(spread * _quantiles(num_members)[:, None] + medians)
+    return levels.astype(np.float32), float(power)
+
+
+def _quantiles(count: int) -> np.ndarray:
+    return special.ndtri((np.arange(count) + 0.5) / count)
 
 
 def _fit(
     errors: np.ndarray, variances: np.ndarray, weights: np.ndarray, num_members: int
 ) -> tuple[float, np.ndarray]:
     totals = _LEVELS[:, None] ** 2 + variances
-    densities = np.exp(-0.5 * errors**2 / totals) / np.sqrt(totals)
-    quantiles = special.ndtri((np.arange(num_members) + 0.5) / num_members)
-    medians = np.arange(len(_LEVELS))[:, None]
+    densities = np.exp(np.maximum(-0.5 * errors**2 / totals, -40)) / np.sqrt(totals)
+    choices, shares = _mixtures(num_members)
+    # The floor keeps a few wild rows from widening every prediction.
+    scores = np.log(shares @ densities.astype(np.float32) + 1e-5) @ weights.astype(np.float32)
+    scores -= _COST_OF_SPREAD * (np.arange(len(scores)) >= len(_LEVELS))
+    return scores.max(), _LEVELS[choices[scores.argmax()]].astype(np.float32)
 
-    def best(log_spread: float) -> tuple[float, np.ndarray]:
-        offsets = np.rint(log_spread * quantiles / np.log(_LEVELS[1] / _LEVELS[0])).astype(int)
-        choices = np.clip(medians + offsets, 0, len(_LEVELS) - 1)
-        shares = np.stack([np.bincount(row, minlength=len(_LEVELS)) for row in choices])
-        # The floor keeps a few wild rows from widening every prediction.
-        scores = np.log(shares @ densities + 1e-5 * num_members) @ weights
-        return scores.max() - _COST_OF_SPREAD * (log_spread > 0), choices[scores.argmax()]
 
-    score, chosen = max(map(best, _LOG_SPREADS), key=lambda result: result[0])
-    return score, _LEVELS[chosen].astype(np.float32)
+@functools.lru_cache(4)
+def _mixtures(num_members: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each spread and median: the members' places among the levels, and each level's share."""
+    step = np.log(_LEVELS[1] / _LEVELS[0])
+    offsets = np.rint(np.outer(_LOG_SPREADS, _quantiles(num_members)) / step)
+    choices = np.arange(len(_LEVELS))[:, None] + offsets.astype(int)[:, None]
+    choices = np.clip(choices, 0, len(_LEVELS) - 1).reshape(-1, num_members)
+    counts = [np.bincount(row, minlength=len(_LEVELS)) for row in choices]
+    return choices, np.array(counts, np.float32) / num_members

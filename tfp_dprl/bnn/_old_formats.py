@@ -62,7 +62,7 @@ def _from_version_2(old: dict[str, Any]) -> dict[str, Any]:
         for kind, fields in old["x"]["columns"] or ()
     ]
     y = old["y"] | {"likelihood": {"name": "normal"}}
-    return old | {"x": old["x"] | {"columns": columns}, "y": y}
+    return old | {"x": old["x"] | {"columns": columns}, "y": y, "head": {}}
 
 
 def _without_fill(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """A centre and a scale for a column of numbers, whatever its offset and its tails."""
 
 import numpy as np
+from scipy import stats
 
 _HEAVY = 6.0  # Robust deviations. A column with a value beyond so many has heavy tails.
+_SKEWED = 1.5
 
 
 def of_column(values: np.ndarray, *, may_tame: bool) -> tuple[float, float, bool]:
@@ -14,9 +16,20 @@ def of_column(values: np.ndarray, *, may_tame: bool) -> tuple[float, float, bool
     if np.ptp(values) <= (3e-7 if was_single else 1e-14) * abs(center):
         return center, abs(center) or 1.0, False  # A constant has only its size to offer.
     spread = robust_spread(offsets)
+    if may_tame and _is_skewed(offsets / spread):
+        # Most rows differ only near the least value, where a linear scale would hide it.
+        rises = values - values.min()
+        return float(values.min()), float(np.quantile(rises[rises > 0], 0.1)), True
     if may_tame and abs(offsets).max() > _HEAVY * spread:
         return center, spread, True
     return center + float(offsets.mean()), float(offsets.std()), False
+
+
+def _is_skewed(scores: np.ndarray) -> bool:
+    """To the right, and not for the sake of a few wild values."""
+    clipped = np.clip(scores, *np.quantile(scores, [0.01, 0.99], method="nearest"))
+    is_bounded = scores.min() > clipped.min() - 1
+    return is_bounded and len(np.unique(clipped)) > 2 and stats.skew(clipped) > _SKEWED
 
 
 def robust_spread(offsets: np.ndarray) -> float:

@@ -4,49 +4,48 @@ A small forest stands in for the networks. Each choice is scored by the likeliho
 out-of-bag errors, in y's own units.
 """
 
-import warnings
 from typing import Any
 
 import numpy as np
+import sklearn
 from scipy import stats
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.tree import ExtraTreeRegressor
 
 from tfp_dprl import _tables
 from tfp_dprl.bnn import _scales
-from tfp_dprl.bnn._likelihoods import NegativeBinomial
 from tfp_dprl.bnn._targets import Warp
 
-MIN_ROWS, _MOST_ROWS = 50, 2000
+MIN_ROWS, _MOST_ROWS, _TREES = 50, 2000, 30
 _DEGREES = 8  # Of the errors' Student t, so that one wild row does not decide.
 _GAIN_PER_ROW, _GAIN = 0.01, 5.0  # In nats: what a richer model must bring.
 _MOST_LEAST_COUNT, _LARGEST_COUNT = 10, 2**24  # Targets are float32.
 _LEAST_DISPERSION = 0.85  # Variance over mean. No negative binomial has less than 1.
 
 
-def are_counts(y: Any) -> bool:
+def are_whole(y: Any) -> bool:
     """Whether y is whole numbers, none negative, that come near enough to 0 for that to matter."""
     y = _tables.as_numbers(y, "y")
-    is_near = y.min(0) <= np.minimum(_MOST_LEAST_COUNT, 3 * y.std(0))
-    return bool(y.min() >= 0 and y.max() <= _LARGEST_COUNT and is_near.any() and not np.any(y % 1))
+    return bool(y.min() >= 0 and np.any(y.min(0) <= 3 * y.std(0)) and not np.any(y % 1))
 
 
-def negative_binomial(x: np.ndarray, y: Any) -> NegativeBinomial | None:
-    """None if these counts are steadier than Poisson's, or have errors more like a normal's."""
-    y = _tables.as_numbers(y, "y").ravel()
-    some = _some(y)
+def are_counts(y: Any) -> bool:
+    """Whether they also reach down to small numbers, where no warp stands in for a count."""
+    y = _tables.as_numbers(y, "y")
+    return are_whole(y) and y.min() <= _MOST_LEAST_COUNT and y.max() <= _LARGEST_COUNT
+
+
+def are_overdispersed(x: np.ndarray, y: Any) -> bool:
+    """False if these counts are steadier than Poisson's, or have errors more like a normal's."""
+    some = _some(_tables.as_numbers(y, "y").ravel())
     if some.max() <= 1:
-        return None
+        return False
     errors = _errors(_some(x), some, leaf=5)
     if np.mean(errors**2) < _LEAST_DISPERSION * some.mean():
-        return None
+        return False
     means, noises = np.maximum(some - errors, 0.02 * some.mean()), np.geomspace(0.02, 10, 40)
     chances = 1 / (1 + means[:, None] * noises**2)
     scores = stats.nbinom.logpmf(some[:, None], noises**-2, chances).mean(0)
-    if scores.max() < stats.norm.logpdf(errors, scale=errors.std()).mean():
-        return None
-    return NegativeBinomial(
-        typical=float(y.mean()), largest=float(y.max()), noise=float(noises[scores.argmax()])
-    )
+    return scores.max() >= stats.norm.logpdf(errors, scale=errors.std()).mean()
 
 
 def choose_warp(x: np.ndarray, y: Any) -> Warp | None:
@@ -90,17 +89,18 @@ def _some(rows: np.ndarray) -> np.ndarray:
 def _errors(x: np.ndarray, y: np.ndarray, leaf: int = 2) -> np.ndarray:
     offsets = y - np.median(y)
     spread = _scales.robust_spread(offsets)
-    forest = ExtraTreesRegressor(
-        30,
-        min_samples_leaf=leaf,
-        max_features=min(x.shape[1], 30),
-        bootstrap=True,
-        oob_score=True,
-        random_state=0,
+    x, scaled, rng = np.asarray(x, np.float32), offsets / spread, np.random.RandomState(0)
+    tree = ExtraTreeRegressor(
+        min_samples_leaf=leaf, max_features=min(x.shape[1], 30), random_state=rng
     )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
-        return offsets - spread * forest.fit(x, offsets / spread).oob_prediction_
+    totals, votes = np.zeros(len(y)), np.zeros(len(y))
+    # scikit-learn's own forest spends three times as long on checks and copies as on its trees.
+    with sklearn.config_context(skip_parameter_validation=True):
+        for counts in rng.multinomial(len(y), np.ones(len(y)) / len(y), _TREES):
+            tree.fit(x, scaled, counts.astype(float), check_input=False)
+            totals += (counts == 0) * tree.predict(x, check_input=False)
+            votes += counts == 0
+    return offsets - spread * totals / np.maximum(votes, 1)
 
 
 def _likelihood(errors: np.ndarray) -> float:

@@ -50,12 +50,12 @@ class Sweeps(tfp.mcmc.TransitionKernel):
         curvature_fn: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor],
         length: tf.Tensor,
         steady: tf.Tensor,
-        rows_per_batch_row: float,
+        rows_per_batch_row: Any,
         on_step: Callable[[], None],
     ) -> None:
         self._log_prob_fn, self._curvature_fn = log_prob_fn, curvature_fn
         self._length, self._steady, self._on_step = length, steady, on_step
-        self._gradient_limit = _GRADIENT_LIMIT * math.sqrt(rows_per_batch_row)
+        self._gradient_limit = _GRADIENT_LIMIT * tf.sqrt(rows_per_batch_row)
 
     @property
     def is_calibrated(self) -> bool:

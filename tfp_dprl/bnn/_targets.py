@@ -55,11 +55,19 @@ class Targets:
     likelihood: Likelihood = dataclasses.field(default_factory=Normal)
 
     @classmethod
-    def of(cls, y: Any, task: str | None, warp: Warp | None = None) -> "Targets":
+    def of(
+        cls, y: Any, task: str | None, warp: Warp | None = None, classes: Any = None
+    ) -> "Targets":
         if task not in (None, "regression", "classification"):
             raise ValueError(f'task must be "regression" or "classification", got {task!r}.')
-        if task == "classification" or (task is None and _tables.holds_labels(y)):
-            classes = sorted(set(_tables.as_labels(y).tolist()))
+        if classes is not None and task == "regression":
+            raise ValueError('classes needs task="classification": leave one of them out.')
+        if (
+            task == "classification"
+            or classes is not None
+            or (not task and _tables.holds_labels(y))
+        ):
+            classes = sorted(set(_tables.as_labels(y if classes is None else classes).tolist()))
             if len(classes) > MAX_CLASSES:
                 raise ValueError(
                     f"y has {len(classes):,} distinct labels and the limit is {MAX_CLASSES:,}. "
@@ -74,11 +82,14 @@ class Targets:
         return cls(center=list(center), scale=list(scale), warp=warp)
 
     @classmethod
-    def restore(cls, fields: dict[str, Any]) -> "Targets":
+    def restore(cls, fields: dict[str, Any], own_likelihood: Any) -> "Targets":
+        likelihood = _likelihoods.restore(fields["likelihood"], own_likelihood)
         warp = fields["warp"] and Warp(**fields["warp"])
-        return cls(
-            **fields | {"warp": warp, "likelihood": _likelihoods.restore(fields["likelihood"])}
-        )
+        return cls(**fields | {"warp": warp, "likelihood": likelihood})
+
+    def describe(self) -> dict[str, Any]:
+        warp = self.warp and dataclasses.asdict(self.warp)
+        return vars(self) | {"warp": warp, "likelihood": self.likelihood.describe()}
 
     def with_likelihood(self, likelihood: Likelihood) -> "Targets":
         """One with a link function of its own sees y as it is."""
@@ -90,6 +101,15 @@ class Targets:
     def is_plain(self) -> bool:
         """Whether a member's noise is the standard deviation of its prediction."""
         return not self.warp and type(self.likelihood) is Normal
+
+    @property
+    def has_link(self) -> bool:
+        return not isinstance(self.likelihood, Normal)
+
+    @property
+    def num_outputs(self) -> int:
+        """Of a network, without those for the noise."""
+        return self.size * self.likelihood.num_outputs
 
     @property
     def size(self) -> int:
@@ -118,10 +138,12 @@ class Targets:
             values = _tables.as_numbers(y, "y")
             if values.shape[1:] != (self.size,):
                 raise ValueError(f"y must have shape [rows, {self.size}], got {list(np.shape(y))}.")
-            if self.likelihood.is_for_counts and values.min() < 0:
+            if not (is_allowed := self.likelihood.allows(values)).all():
+                row, column = np.argwhere(~is_allowed)[0]
                 raise ValueError(
-                    f"y has {values.min():g}, but held only counts when it was fitted. Drop such "
-                    "rows, or fit again with them."
+                    f"y has {values[row, column]:g} in row {row}, but a {self.likelihood.name} "
+                    f"likelihood takes {self.likelihood.support}. Drop such rows, or fit with "
+                    "another likelihood."
                 )
             values = self.warp(values) if self.warp else values
             return tf.constant((values - self.center) / self.scale, tf.float32)
@@ -155,12 +177,14 @@ class Targets:
         low, high = ((limit - center) / scale for limit in (self.warp.low, self.warp.high))
         return tf.clip_by_value(means, low, high), tf.minimum(noise, self.warp.most_noise / scale)
 
-    def distribution(self, means: tf.Tensor, noise: tf.Tensor) -> tfd.Distribution:
-        """That of y, from a member's standardised outputs. Several outputs lie on the last axis."""
+    def distribution(
+        self, means: tf.Tensor, noise: tf.Tensor, *, flat: bool = False
+    ) -> tfd.Distribution:
+        """That of y, `[a, b, columns]`, from standardised outputs. `flat` takes the only column."""
         center, scale = (tf.constant(x, means.dtype) for x in (self.center, self.scale))
-        if self.size == 1:
-            center, scale = center[0], scale[0]
-        means, noise = means * scale + center, noise * scale
+        means, noise = self.likelihood.by_column(means * scale + center), noise * scale
+        if flat:
+            means, noise = means[:, :, 0], noise[:, :, 0]
         if not self.warp:
             return self.likelihood.distribution(means, noise)
         origin, width = (tf.constant(x, means.dtype) for x in (self.warp.origin, self.warp.width))

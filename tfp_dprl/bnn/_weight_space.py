@@ -96,6 +96,7 @@ class WeightSpace:
             weights *= self._emphasis(outputs, evenly)
             # Under random signs, the square of a sum is on average the sum of the squares.
             factors = tf.sqrt(weights) * tfp.random.rademacher(outputs.shape[:2], seed=sign_seed)
-            targets = [tf.stop_gradient(made_up)] + [data[1]] * (self.model.noise is None)
+            targets = [] if made_up is None else [tf.stop_gradient(made_up)]
+            targets += [data[1]] * (self.model.noise is None or not targets)
             totals = [factors * self.model.log_likelihood(outputs, y, noise) for y in targets]
         return tf.add_n([tf.square(tape.gradient(total, points)) for total in totals]) / len(totals)

@@ -8,8 +8,10 @@ import tensorflow as tf
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_number
 from tfp_dprl.bnn._architectures import WithPrior
-from tfp_dprl.bnn._members import Folds, Loss, fit_members, weigh
-from tfp_dprl.bnn._model import Model
+from tfp_dprl.bnn._folds import Folds
+from tfp_dprl.bnn._members import fit_members, weigh
+from tfp_dprl.bnn._objective import Loss
+from tfp_dprl.bnn._outcome import Outcome, prepare
 from tfp_dprl.bnn.fit import Fit
 from tfp_dprl.distributions import FactoredDraw
 
@@ -21,6 +23,10 @@ def fit_ensemble(
     task: str | None = None,
     network: Any = None,
     noise: Any = None,
+    likelihood: Any = None,
+    exposure: str | int | None = None,
+    offset: str | int | None = None,
+    classes: Any = None,
     prior_scale: float | None = None,
     loss: Loss | None = None,
     num_members: int = 24,
@@ -31,6 +37,7 @@ def fit_ensemble(
     seed: _seeds.Seed | None = None,
     progress: bool = True,
     sample_weight: Any = None,
+    class_weight: Any = None,
 ) -> Fit:
     """Fits networks to the same data from different starting points.
 
@@ -40,12 +47,11 @@ def fit_ensemble(
 
     The other arguments are those of `fit_dp`.
     """
-    x, y, weights = weigh(x, y, sample_weight)
-    model, inputs, targets = Model.prepare(
-        x, y, task, network, noise, may_embed=True, has_loss=bool(loss)
-    )
+    outcome = Outcome(task, noise, likelihood, exposure, offset, classes)
+    x, y, weights = weigh(x, y, sample_weight, class_weight, outcome)
+    model, inputs, targets = prepare(x, y, outcome, network, method="loss" if loss else "members")
     fold_seed, prior_seed, start_seed, fit_seed = _seeds.split(_seeds.as_pair(seed), 4)
-    folds = Folds.make(model, weights, num_members, early_stopping, fold_seed)
+    folds = Folds.make(model, weights, num_members, fold_seed, early_stopping=early_stopping)
     network, members = model.network, len(folds.counts)
     initial = network.initial_parameters(members, seed=start_seed)
     if prior_scale is not None:

@@ -1,6 +1,7 @@
 """The fits as scikit-learn estimators."""
 
 import contextlib
+import copy
 from typing import Any
 
 import numpy as np
@@ -57,24 +58,61 @@ class _Estimator(base.BaseEstimator):
                 x = _tables.select(x, names).set_axis(names, axis=1)
         return validation.validate_data(self, x, reset=reset, skip_check_array=True)
 
-    def _fit(self, x: Any, y: np.ndarray, sample_weight: Any, task: str) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the rows only if they came through `partial_fit`."""
+        state = dict(super().__getstate__())
+        if not state.get("_is_growing"):
+            state.pop("_rows", None)
+        return state
+
+    def _grow(self, x: Any, y: np.ndarray, sample_weight: Any, **options: Any) -> None:
+        """`partial_fit`. The `options` are those of `_fit`."""
+        if not hasattr(self, "fit_"):
+            self._fit(x, y, sample_weight, **options)
+        elif isinstance(self.fit_, smc.SmcFit) and sample_weight is None:
+            self.fit_ = self.fit_.update(
+                self._read(x, reset=False), y, seed=self._seed(), progress=False
+            )
+        elif isinstance(self.fit_, smc.SmcFit):
+            raise ValueError(f"sample_weight needs a method among {_WEIGHTED}.")
+        elif not hasattr(self, "_rows"):
+            raise ValueError(
+                "The rows that this estimator was fitted to were not pickled with it. Fit it to "
+                "them again, and with partial_fit if its pickle is to keep them."
+            )
+        else:
+            x, (old_x, old_y, old_weights) = self._read(x, reset=False), self._rows
+            self.fit_._model.x(x)  # A column that has changed its kind is named here.
+            utils.check_consistent_length(x, y)
+            if sample_weight is not None or old_weights is not None:
+                pairs = (old_weights, len(old_y)), (sample_weight, len(y))
+                sample_weight = np.concatenate([_tables.as_weights(*pair) for pair in pairs])
+            x = _joined(old_x, x)
+            self._fit(x, np.concatenate([old_y, y]), sample_weight, **options)
+        self._is_growing = True
+
+    def _seed(self) -> int:
+        return utils.check_random_state(self.random_state).randint(2**31 - 1)
+
+    def _fit(self, x: Any, y: np.ndarray, sample_weight: Any, **given: Any) -> None:
         check_choice("method", self.method, tuple(_METHODS))
         x = self._read(x, reset=True)
         utils.check_consistent_length(x, y)
+        kept = copy.deepcopy((x, y, sample_weight))
         options = {name: getattr(self, name) for name in ("network", "num_members", "num_steps")}
-        options = {name: value for name, value in options.items() if value is not None}
+        options = {name: value for name, value in (options | given).items() if value is not None}
         if self.method in _WEIGHTED:
             weights = _tables.as_weights(sample_weight, len(y))
             rows, options["sample_weight"] = _canonical(x, y, weights)
             x, y = _tables.take(x, rows), y[rows]
-        elif sample_weight is not None:
-            raise ValueError(f"sample_weight needs a method among {_WEIGHTED}.")
-        if self.method != "gp" or task != "regression":
-            options["task"] = task
-        options["seed"] = utils.check_random_state(self.random_state).randint(2**31 - 1)
-        self.fit_ = _METHODS[self.method](
-            x, y, **{"progress": False} | options | (self.options or {})
-        )
+        elif sample_weight is not None or "class_weight" in options:
+            name = "class_weight" if sample_weight is None else "sample_weight"
+            raise ValueError(f"{name} needs a method among {_WEIGHTED}.")
+        if self.method == "gp" and options["task"] == "regression":
+            del options["task"]
+        options |= {"seed": self._seed(), "progress": False}
+        self.fit_ = _METHODS[self.method](x, y, **options | (self.options or {}))
+        self._rows, self._is_growing = kept, False
 
     def _outputs(self, x: Any) -> tf.Tensor:
         """In float64, so that a row's result does not depend on the rows beside it."""
@@ -101,12 +139,22 @@ class Regressor(base.RegressorMixin, base.MultiOutputMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Regressor":
         """Only the methods "dp" and "ensemble" take `sample_weight`."""
-        if y is not None and np.asarray(y).dtype.kind in "mM":
-            raise ValueError("y holds dates or durations: convert it to numbers, in your own unit.")
-        y = self._targets(y, dtype=np.float64)
-        self._fit(X, y, sample_weight, "regression")
+        y = self._numbers(y)
+        self._fit(X, y, sample_weight, task="regression")
         self._is_flat = y.ndim == 1
         return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Regressor":
+        """Adds rows. The method "smc" updates its particles; any other refits all rows so far."""
+        y = self._numbers(y)
+        self._grow(X, y, sample_weight, task="regression")
+        self._is_flat = y.ndim == 1
+        return self
+
+    def _numbers(self, y: Any) -> np.ndarray:
+        if y is not None and np.asarray(y).dtype.kind in "mM":
+            raise ValueError("y holds dates or durations: convert it to numbers, in your own unit.")
+        return self._targets(y, dtype=np.float64)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean and, if asked, the standard deviation, noise included."""
@@ -120,15 +168,54 @@ class Regressor(base.RegressorMixin, base.MultiOutputMixin, _Estimator):
 
 
 class Classifier(base.ClassifierMixin, _Estimator):
-    """A `Fit` for classes, with the arguments of `Regressor`. `fit_` is that `Fit`."""
+    """A `Fit` for classes, with the arguments of `Regressor`. `fit_` is that `Fit`.
+
+    Args:
+      class_weight: As for `fit_dp`.
+    """
+
+    def __init__(
+        self,
+        method: str = "dp",
+        *,
+        network: Any = None,
+        num_members: int | None = None,
+        num_steps: int | None = None,
+        class_weight: Any = None,
+        options: dict[str, Any] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        sizes: dict[str, Any] = {"num_members": num_members, "num_steps": num_steps}
+        super().__init__(
+            method, network=network, options=options, random_state=random_state, **sizes
+        )
+        self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Classifier":
         """Only the methods "dp" and "ensemble" take `sample_weight`."""
-        y = utils.column_or_1d(self._targets(y, dtype=None), warn=True)
-        multiclass.check_classification_targets(y)
-        self._fit(X, y, sample_weight, "classification")
+        y = self._labels(y)
+        self._fit(X, y, sample_weight, task="classification", class_weight=self.class_weight)
         self.classes_ = np.array(self.fit_.classes, y.dtype)
         return self
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> "Classifier":
+        """Adds rows, as `Regressor` does. The first call needs `classes` if its y lacks some."""
+        y, known = self._labels(y), getattr(self, "classes_", None)
+        if known is None:
+            known = np.unique(y if classes is None else classes)
+        elif classes is not None and set(np.unique(classes)) != set(known):
+            raise ValueError(f"classes must stay {known.tolist()!r:.200}, as at the first call.")
+        options = {"task": "classification", "class_weight": self.class_weight}
+        self._grow(X, y, sample_weight, classes=known, **options)
+        self.classes_ = known
+        return self
+
+    def _labels(self, y: Any) -> np.ndarray:
+        y = utils.column_or_1d(self._targets(y, dtype=None), warn=True)
+        multiclass.check_classification_targets(y)
+        return y
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """`[rows, classes]`, in the order of `classes_`."""
@@ -138,6 +225,14 @@ class Classifier(base.ClassifierMixin, _Estimator):
         """The most probable labels."""
         chosen = self.predict_proba(X).argmax(1)
         return self.classes_[chosen]
+
+
+def _joined(old: Any, new: Any) -> Any:
+    """The rows of both, in the form of the first."""
+    if not isinstance(old, pd.DataFrame):
+        return np.concatenate([old, new])
+    joined = pd.concat([old, pd.DataFrame(new).set_axis(old.columns, axis=1)], ignore_index=True)
+    return joined.astype(dict.fromkeys(old.select_dtypes("category"), "category"))
 
 
 def _canonical(x: Any, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

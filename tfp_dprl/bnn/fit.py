@@ -1,6 +1,5 @@
 """The one result type: equally weighted networks, and predictions from them."""
 
-import dataclasses
 import os
 from typing import Any, NamedTuple
 
@@ -9,9 +8,9 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
-from tfp_dprl import _archives
+from tfp_dprl import _archives, _arviz, _tables
 from tfp_dprl._checks import check_fraction, check_size
-from tfp_dprl.bnn import _architectures, _count_distributions, _serving
+from tfp_dprl.bnn import _architectures, _quantiles, _serving
 from tfp_dprl.bnn._model import Model
 
 FORMAT_VERSION = 3
@@ -81,13 +80,13 @@ class Fit:
         outputs = self._outputs(x)
         if self._levels is None:
             return tf.nn.softmax(outputs)
-        return self._model.y.distribution(*self._normals(outputs)).mean()
+        return self._members(outputs).mean()
 
     def predict(self, x: Any) -> tfd.Distribution:
         """The distribution of y, with batch shape `[rows]`. It is float32 unless that would blur y.
 
-        For regression it is a mixture of normals, or of `JohnsonSU`s if y was warped, with a vector
-        event if y had several columns. Counts get negative binomials, or normals that stop at 0.
+        For regression it is a mixture of the likelihood's distributions, or of `JohnsonSU`s if y
+        was warped, with a vector event if y had several columns.
         For classes it is a `FiniteDiscrete` over the labels or, if they are text, over their
         indices in `classes`.
         """
@@ -96,8 +95,8 @@ class Fit:
             logits = tfp.math.reduce_logmeanexp(tf.nn.log_softmax(outputs), 0)
             # Only equal values match. TFP compares strictly, so a tolerance of 0 would match none.
             return tfd.FiniteDiscrete(y.outcomes, logits, rtol=0, atol=1e-30)
-        means, noise = (_squeezed(tf.transpose(v, [1, 0, 2])) for v in self._normals(outputs))
-        members = y.distribution(means, noise)
+        means, noise = (tf.transpose(values, [1, 0, 2]) for values in self._normals(outputs))
+        members = y.distribution(means, noise, flat=y.size == 1)
         members = members if y.size == 1 else tfd.Independent(members, 1)
         return tfd.MixtureSameFamily(
             tfd.Categorical(tf.zeros([self.num_members], y.dtype)), members
@@ -115,29 +114,52 @@ class Fit:
         For counts it holds y with at least that probability, ends included.
         """
         check_fraction("level", level)
+        low, high = tf.unstack(self.quantile(x, [(1 - level) / 2, (1 + level) / 2]))
+        return low, high
+
+    def quantile(self, x: Any, probability: Any) -> tf.Tensor:
+        """The least y whose predictive cdf reaches `probability`, for each row and column.
+
+        A list of probabilities gives a leading axis with an entry for each.
+        """
         if self._levels is None:
             raise ValueError("Classes have no intervals: use predict(x).probs_parameter().")
+        chances = np.asarray(probability).ravel().tolist()
+        for chance in chances or [probability]:
+            check_fraction("probability", chance)
         y, normals = self._model.y, self._normals(self._outputs(x))
-        if y.likelihood.is_for_counts:
-            counts = y.distribution(*normals)
-            low, high = (
-                _squeezed(_count_distributions.mixture_quantile(counts, (1 + side * level) / 2))
-                for side in (-1, 1)
-            )
-            return low, high
-        members = tfd.Normal(*normals)
+        if y.warp:  # Its cdf is far cheaper before the warp is undone.
+            found = [
+                y.in_own_units(_quantiles.of_mixture(tfd.Normal(*normals), p)) for p in chances
+            ]
+        else:
+            found = [_quantiles.of_mixture(y.distribution(*normals), p) for p in chances]
+        return _squeezed(tf.reshape(found, [*np.shape(probability), *found[0].shape]))
 
-        def quantile(probability: float) -> tf.Tensor:
-            # The mixture's quantile lies among the members' own: bisect to float32's precision.
-            bounds = members.quantile(probability)
-            low, high = tf.reduce_min(bounds, 0), tf.reduce_max(bounds, 0)
-            for _ in range(24):
-                middle = (low + high) / 2
-                is_low = tf.reduce_mean(members.cdf(middle), 0) < probability
-                low, high = tf.where(is_low, middle, low), tf.where(is_low, high, middle)
-            return _squeezed(y.in_own_units((low + high) / 2))
+    def log_likelihood(self, x: Any, y: Any) -> tf.Tensor:
+        """`[members, rows]`: each member's log density or probability of each y, in its units."""
+        _, targets = self._model.pair(x, y)
+        outputs = self._outputs(x)
+        if self._levels is None:
+            return self._model.log_likelihood(outputs, targets, None)
+        y_map = self._model.y
+        if y_map.has_link:
+            terms = y_map.likelihood.log_prob(targets, *self._normals(outputs))
+        else:
+            members = self._members(outputs)
+            terms = members.log_prob(tf.constant(_tables.as_numbers(y, "y"), members.dtype))
+        return tf.reduce_sum(terms, -1)
 
-        return quantile((1 - level) / 2), quantile((1 + level) / 2)
+    def to_arviz(self, x: Any, y: Any) -> Any:
+        """What ArviZ's `loo`, `waic` and `compare` take, from the fitted rows. It needs `arviz`.
+
+        The members are one chain. Its posterior holds their `function` at those rows, and
+        `noise` if they have one.
+        """
+        draws = {"function": _squeezed(self.functions(x))}
+        if self.noise is not None:
+            draws["noise"] = _squeezed(self.noise)
+        return _arviz.convert(draws, self.log_likelihood(x, y), np.arange(self.num_members)[None])
 
     def uncertainty(self, x: Any) -> Uncertainty:
         """Each part is `[rows]`, or `[rows, outputs]` if y had several columns."""
@@ -193,6 +215,10 @@ class Fit:
         dtype = tf.float64 if outputs.dtype == tf.float64 else self._model.y.dtype
         return self._model.predicted(tf.cast(outputs, dtype), self._levels)
 
+    def _members(self, outputs: tf.Tensor) -> tfd.Distribution:
+        """Of a regression, with the batch shape `[members, rows, columns]`."""
+        return self._model.y.distribution(*self._normals(outputs))
+
     def _moments(self, outputs: tf.Tensor) -> tuple[tf.Tensor, Uncertainty]:
         """The predictive mean or probabilities, and their uncertainty."""
         if self._levels is None:
@@ -200,15 +226,16 @@ class Fit:
             within = tf.reduce_mean(tfd.Categorical(outputs).entropy(), 0)
             total = tfd.Categorical(probs=mean).entropy()
             return mean, Uncertainty(tf.maximum(total - within, 0), within)
-        members = self._model.y.distribution(*self._normals(outputs))
-        mean, between = tf.nn.moments(members.mean(), [0])
+        members = self._members(outputs)
+        means = tf.ensure_shape(members.mean(), [None, None, self._model.y.size])
+        mean, between = tf.nn.moments(means, [0])
         within = tf.ensure_shape(tf.reduce_mean(members.variance(), 0), mean.shape)
         return _squeezed(mean), Uncertainty(_squeezed(between), _squeezed(within))
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, tf.Tensor]]:
         """What `save` writes: a JSON header and named arrays."""
         model = self._model
-        maps = {"x": model.x.describe(), "y": dataclasses.asdict(model.y)}
+        maps = {"x": model.x.describe(), "y": model.y.describe(), "head": vars(model.head)}
         header = {
             "format_version": FORMAT_VERSION,
             "encoding": maps | {"varies": model.varies, "power": model.power},

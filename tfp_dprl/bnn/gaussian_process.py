@@ -12,7 +12,7 @@ from tfp_dprl import _seeds
 from tfp_dprl._checks import check_count, check_size
 from tfp_dprl.bnn import _descent
 from tfp_dprl.bnn._architectures import KernelExpansion
-from tfp_dprl.bnn._model import Model
+from tfp_dprl.bnn._outcome import Outcome, prepare
 from tfp_dprl.bnn.fit import Fit
 
 MAX_ROWS = 2000
@@ -39,9 +39,7 @@ def fit_gp(
 
     The arguments are those of `fit_dp`.
     """
-    model, inputs, targets = Model.prepare(
-        x, y, "regression", None, noise, may_vary=False, counts="normal"
-    )
+    model, inputs, targets = prepare(x, y, Outcome("regression", noise), None, method="process")
     num_rows = len(inputs)
     if num_rows > MAX_ROWS or targets.shape[1] != 1:
         raise ValueError(
@@ -72,8 +70,7 @@ def fit_gp(
         return tf.nn.l2_loss(logs) - tf.cast(log_evidence, tf.float32)
 
     fit_seed, *seeds = _seeds.split(_seeds.as_pair(seed), 5)
-    *_, (_, logs) = _descent.descend(
-        loss,
+    *_, (_, logs) = _descent.Descent(loss)(
         tf.zeros([2 + num_inputs]),
         num_steps=num_steps,
         learning_rate=0.15,

@@ -8,7 +8,7 @@ import tensorflow_probability as tfp
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_count, check_size
 from tfp_dprl.bnn import _descent
-from tfp_dprl.bnn._model import Model
+from tfp_dprl.bnn._outcome import Outcome, prepare
 from tfp_dprl.bnn._weight_space import WeightSpace
 from tfp_dprl.bnn.fit import Fit
 
@@ -20,6 +20,10 @@ def fit_hmc(
     task: str | None = None,
     network: Any = None,
     noise: Any = None,
+    likelihood: Any = None,
+    exposure: str | int | None = None,
+    offset: str | int | None = None,
+    classes: Any = None,
     prior_scale: float = 1.5,
     num_chains: int = 8,
     num_warmup: int = 150,
@@ -48,7 +52,8 @@ def fit_hmc(
     check_count("num_draws", num_draws)
     check_count("thinning", thinning)
     check_count("num_leapfrog_steps", num_leapfrog_steps)
-    model, inputs, targets = Model.prepare(x, y, task, network, noise)
+    outcome = Outcome(task, noise, likelihood, exposure, offset, classes)
+    model, inputs, targets = prepare(x, y, outcome, network)
     space = WeightSpace(model, prior_scale)
     check_size(num_chains * num_draws, space.size, "parameters")
     check_size(num_chains, len(inputs) * model.row_width, "activations over all rows")

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from tensorflow_probability import distributions as tfd
 
 from tfp_dprl import _tables
 from tfp_dprl._checks import check_fraction
+from tfp_dprl.bnn import _quantiles
 from tfp_dprl.bnn.fit import Fit
 
 _LEVELS = np.linspace(0.05, 0.95, 19)
@@ -25,16 +25,11 @@ def evaluate(fit: Fit, x: Any, y: Any, *, level: float = 0.9) -> dict[str, float
     """
     check_fraction("level", level)
     outputs, targets = _outputs_and_targets(fit, x, y)
-    if fit.classes is None:
-        members, values, log_jacobian = _members_and_values(fit, outputs, targets, y)
-        log_likelihoods = tf.reduce_sum(members.log_prob(values), -1)
-    else:
-        log_likelihoods, log_jacobian = fit._model.log_likelihood(outputs, targets, None), 0.0
-    nll = -np.mean(tfp.math.reduce_logmeanexp(log_likelihoods, 0)) - log_jacobian / len(targets)
+    nll = -np.mean(tfp.math.reduce_logmeanexp(fit.log_likelihood(x, y), 0))
     if fit.classes is None:
         mean, _ = fit._moments(tf.cast(outputs, tf.float64))
         errors = np.reshape(mean, targets.shape) - _tables.as_numbers(y, "y")
-        below, up_to = _ranks(members, values)
+        below, up_to = _ranks(fit, outputs, y)
         is_covered = (up_to >= (1 - level) / 2) & (below <= (1 + level) / 2)
         scores = {"rmse": np.sqrt(np.mean(errors**2)), "coverage": np.mean(is_covered)}
         gap = np.mean(abs(_coverages(below, up_to) - _LEVELS))
@@ -52,8 +47,7 @@ def calibration_curve(fit: Fit, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]
     """
     outputs, targets = _outputs_and_targets(fit, x, y)
     if fit.classes is None:
-        members, values, _ = _members_and_values(fit, outputs, targets, y)
-        return _LEVELS.copy(), _coverages(*_ranks(members, values))
+        return _LEVELS.copy(), _coverages(*_ranks(fit, outputs, y))
     confidence, accuracy, _ = _reliability(outputs, targets)
     return confidence, accuracy
 
@@ -63,23 +57,12 @@ def _outputs_and_targets(fit: Fit, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor
     return fit._outputs(x), targets
 
 
-def _members_and_values(
-    fit: Fit, outputs: tf.Tensor, targets: tf.Tensor, y: Any
-) -> tuple[tfd.Distribution, tf.Tensor, float]:
-    """The members' predictions and y on one scale, and what y's own adds to the log density."""
-    y_map, (means, noise) = fit._model.y, fit._normals(outputs)
-    if y_map.likelihood.is_for_counts:
-        values = tf.constant(_tables.as_numbers(y, "y"), means.dtype)
-        return y_map.distribution(means, noise), values, 0.0
-    return tfd.Normal(means, noise), tf.cast(targets, means.dtype), y_map.log_jacobian(targets)
-
-
-def _ranks(members: tfd.Distribution, values: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
+def _ranks(fit: Fit, outputs: tf.Tensor, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The probability of less than each value, and of no more than it."""
-    up_to = np.mean(members.cdf(values), 0)
-    if isinstance(members, tfd.Normal):
-        return up_to, up_to
-    return np.mean(members.cdf(np.nextafter(values, values - 1) - 1e-6), 0), up_to
+    members = fit._members(outputs)
+    values = _tables.as_numbers(y, "y").astype(_quantiles.float_type(members))
+    less = _quantiles.just_below(values)
+    return np.mean(members.cdf(less), 0), np.mean(members.cdf(values), 0)
 
 
 def _coverages(below: np.ndarray, up_to: np.ndarray) -> np.ndarray:

@@ -5,41 +5,20 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from tfp_dprl import _seeds, smc
-from tfp_dprl._checks import check_count, check_fraction, check_number, check_size
-from tfp_dprl.bnn import _descent
+from tfp_dprl._checks import check_count, check_size
 from tfp_dprl.bnn._model import Model
-from tfp_dprl.bnn._sweeps import Sweeps
+from tfp_dprl.bnn._outcome import Outcome, prepare
+from tfp_dprl.bnn._tempering import FINAL_SWEEPS, Data, Settings, Tempering
 from tfp_dprl.bnn._weight_space import WeightSpace
 from tfp_dprl.bnn.fit import Fit
+from tfp_dprl.smc import weights
 
-Data = tuple[tf.Tensor, tf.Tensor]
-
-_FINAL_SWEEPS = 4
-_EVEN_SWEEPS = 2  # The first of those are a burn-in. They come after the last reweighting.
-_CURVATURE_ROWS = 128
 _VALUES_PER_MOVE = 300_000
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The arguments of `fit_smc` that `update` uses again."""
-
-    prior_scale: float
-    batch_size: int | None
-    num_moves: int
-    num_final_moves: int
-    max_stages: int
-    target_ess: float
-    exact_weights: bool
-
-    def __post_init__(self) -> None:
-        check_number("prior_scale", self.prior_scale, positive=True)
-        check_count("num_moves", self.num_moves)
-        check_count("max_stages", self.max_stages)
-        check_count("num_final_moves", self.num_final_moves, low=_FINAL_SWEEPS)
-        check_fraction("target_ess", self.target_ess)
+# Rows that make up a share of all get this times that share of `num_final_moves`.
+_MOVES_PER_SHARE = 2.0
 
 
 def fit_smc(
@@ -49,6 +28,10 @@ def fit_smc(
     task: str | None = None,
     network: Any = None,
     noise: Any = None,
+    likelihood: Any = None,
+    exposure: str | int | None = None,
+    offset: str | int | None = None,
+    classes: Any = None,
     prior_scale: float = 1.5,
     num_particles: int | None = None,
     batch_size: int | None = 128,
@@ -79,7 +62,8 @@ def fit_smc(
 
     The other arguments are those of `fit_dp`.
     """
-    model, inputs, targets = Model.prepare(x, y, task, network, noise)
+    outcome = Outcome(task, noise, likelihood, exposure, offset, classes)
+    model, inputs, targets = prepare(x, y, outcome, network)
     if batch_size is not None:
         check_count("batch_size", batch_size)
     rows_per_move = min(batch_size or len(inputs), len(inputs))
@@ -101,18 +85,28 @@ def fit_smc(
     check_size(num_particles, space.size, "parameters")
     prior_seed, seed = _seeds.split(_seeds.as_pair(seed))
     points = tf.random.stateless_normal([num_particles, space.size], prior_seed)
-    return _condition(space, settings, points, 0.0, (inputs, targets), 0, seed, progress)
+    prior = smc.State.from_particles(points)
+    return _condition(model, settings, prior, 0.0, (inputs, targets), 0, 0, seed, progress)
 
 
 class SmcFit(Fit):
     """A `Fit` that keeps its data, and so can take more. Made by `fit_smc` and `load`."""
 
     def __init__(
-        self, model: Model, settings: Settings, points: tf.Tensor, data: Data, info: dict[str, Any]
+        self,
+        model: Model,
+        settings: Settings,
+        points: tf.Tensor,
+        data: Data,
+        info: dict[str, Any],
+        log_weights: tf.Tensor | None = None,
     ) -> None:
-        self._space = WeightSpace(model, settings.prior_scale)
-        self._settings, self._points, self._data = settings, points, data
-        members = self._space.decode(points)
+        """Rows that came after the last moves show only in `log_weights`."""
+        self._settings, self._data = settings, data
+        self._state = smc.State.from_particles(points, log_weights=log_weights)
+        edges = np.cumsum(tf.nn.softmax(tf.cast(self._state.log_weights, tf.float64)))
+        rows = np.searchsorted(edges, (np.arange(len(points)) + 0.5) / len(points))
+        members = WeightSpace(model, settings.prior_scale).decode(tf.gather(points, rows))
         super().__init__(model, *members, info, model.typical_noise(*members, data[0]))
 
     @property
@@ -123,29 +117,36 @@ class SmcFit(Fit):
     def update(
         self, x: Any, y: Any, *, seed: _seeds.Seed | None = None, progress: bool = True
     ) -> "SmcFit":
-        """Returns the posterior given these rows as well, tempered from the present particles.
+        """Returns the posterior given these rows as well.
+
+        The particles are reweighted. They move only once that leaves fewer than `target_ess` of
+        them effective, and then in proportion to the rows that came since they last did.
 
         This fit is left as it is. The scaling of x and y, the categories and the classes stay
         those of the first data.
         """
-        new = self._model.pair(x, y)
+        model, settings, state = self._model, self._settings, self._state
+        new, num_seen = model.pair(x, y), len(self._data[0])
         data = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), self._data, new)
-        return _condition(
-            self._space,
-            self._settings,
-            self._points,
-            self.log_evidence,
-            data,
-            len(self._data[0]),
-            _seeds.fold_in(_seeds.as_pair(seed), len(data[0])),
-            progress,
-        )
+        num_moved = num_seen - self.info.get("num_rows_since_move", 0)
+        tempering = Tempering.of(model, settings, len(state.particles), len(data[0]))
+        log_weights = state.log_weights + tempering.log_likelihood(state.particles, new)
+        log_gain = float(special.logsumexp(log_weights))
+        if not weights.ess(log_weights - log_gain) >= settings.target_ess:
+            seed = _seeds.fold_in(_seeds.as_pair(seed), len(data[0]))
+            so_far = self.log_evidence, data, num_seen, num_moved
+            return _condition(model, settings, state, *so_far, seed, progress)
+        info = self.info | {"num_stages": 0, "num_rows_since_move": len(data[0]) - num_moved}
+        if self.log_evidence is not None:
+            info["log_evidence"] += log_gain + model.y.log_jacobian(new[1])
+        return SmcFit(model, settings, state.particles, data, info, log_weights)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, tf.Tensor]]:
         header, arrays = super()._contents()
         del arrays["parameters"]
         header["smc"] = dataclasses.asdict(self._settings)
-        return header, arrays | {"points": self._points, "x": self._data[0], "y": self._data[1]}
+        cloud = {"points": self._state.particles, "log_weights": self._state.log_weights}
+        return header, arrays | cloud | {"x": self._data[0], "y": self._data[1]}
 
 
 def _affordable_particles(model: Model, batch_size: int) -> int:
@@ -154,103 +155,43 @@ def _affordable_particles(model: Model, batch_size: int) -> int:
 
 
 def _condition(
-    space: WeightSpace,
+    model: Model,
     settings: Settings,
-    points: tf.Tensor,
+    state: smc.State,
     log_evidence: float | None,
     data: Data,
     num_seen: int,
+    num_moved: int,
     seed: tf.Tensor,
     progress: bool,
 ) -> SmcFit:
-    """Carries `points` from the posterior given the first `num_seen` rows to that given all."""
+    """Carries a sample from the posterior given the first `num_seen` rows to that given all.
+
+    Its last moves saw the first `num_moved`.
+    """
     num_rows = len(data[0])
-    batch_size = min(settings.batch_size or num_rows, num_rows)
-    check_size(len(points), batch_size * space.model.row_width, "activations in a batch")
-    is_new = tf.cast(tf.range(num_rows) >= num_seen, tf.float32)
-    new = smc.Minibatched(
-        space.log_likelihood, (data[0][num_seen:], data[1][num_seen:]), batch_size=batch_size
-    )
-
-    def batch(temperature: tf.Tensor, shape: list[int], seed: tf.Tensor) -> tuple[Data, tf.Tensor]:
-        """Rows, and the weights by which their log-likelihoods add up to the tempered total."""
-        size = shape[-1]
-        powers = 1 + is_new * (temperature - 1)
-        if size >= num_rows:
-            return data, powers
-        # Stratified in proportion to the powers: new rows come in as the temperature rises.
-        old_mass, new_mass = num_seen, temperature * (num_rows - num_seen)
-        share = (old_mass + new_mass) / size
-        spots = (tf.range(float(size)) + tf.random.stateless_uniform(shape, seed)) * share
-        spots = tf.where(spots < old_mass, spots, old_mass + (spots - old_mass) / temperature)
-        rows = tf.minimum(tf.cast(spots, tf.int32), num_rows - 1)
-        return (tf.gather(data[0], rows), tf.gather(data[1], rows)), tf.fill([size], share)
-
-    def log_prob(
-        points: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor, evenly: Any = False
-    ) -> tf.Tensor:
-        # Each particle has its own rows: shared noise would push the whole cloud one way.
-        rows, weights = batch(temperature, [points.shape[0], batch_size], seed)
-        log_likelihood = tf.reduce_sum(weights * space.log_likelihood(points, rows, evenly), -1)
-        return space.log_prior(points) + log_likelihood
-
-    def log_ratio(points: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        if settings.exact_weights or batch_size == num_rows:
-            return new.exact(points)
-        return new.estimate(points, seed)
-
-    def make_kernel(_: Any, stage: smc.Stage) -> Sweeps:
-        is_final = stage.temperature >= 1
-
-        def target(points: tf.Tensor, cycle: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            return log_prob(points, stage.temperature, seed, is_final & (cycle < _EVEN_SWEEPS))
-
-        def curvature(points: tf.Tensor, cycle: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            batch_seed, seed = _seeds.split(seed)
-            rows, weights = batch(stage.temperature, [_CURVATURE_ROWS], batch_seed)
-            return space.curvature(points, rows, weights, seed, is_final & (cycle < _EVEN_SWEEPS))
-
-        length = tf.where(is_final, settings.num_final_moves // _FINAL_SWEEPS, settings.num_moves)
-        return Sweeps(
-            target,
-            curvature,
-            length,
-            steady=~is_final & (batch_size == num_rows),
-            rows_per_batch_row=num_rows / batch_size,
-            on_step=lambda: tf.numpy_function(advance, [length], []),
-        )
-
-    def advance(steps: np.ndarray) -> None:
-        bar.update(int(steps))
-
-    most_moves = (settings.max_stages - 1) * settings.num_moves + settings.num_final_moves
-    with _descent.progress_bar(most_moves, "Tempering", progress) as bar:
-        state, run = smc.temper(
-            smc.State.from_particles(points),
-            smc.Path(None, log_ratio, tempered_fn=log_prob),
-            make_kernel_fn=make_kernel,
-            num_moves=1,
-            num_final_moves=_FINAL_SWEEPS,
-            schedule=_Budget(target_ess=settings.target_ess, max_stages=settings.max_stages),
-            progress=False,
-            diagnose=False,
-            seed=seed,
-        )
-    if log_evidence is not None and batch_size == num_rows:
-        log_evidence += float(state.log_evidence) + space.model.y.log_jacobian(data[1][num_seen:])
+    tempering = Tempering.of(model, settings, len(state.particles), num_rows)
+    share = min(_MOVES_PER_SHARE * (1 - num_moved / num_rows), 1)
+    least = min(settings.num_moves, settings.num_final_moves // FINAL_SWEEPS)
+    length = max(int(share * settings.num_final_moves) // FINAL_SWEEPS, least)
+    state, run = tempering(state, data, num_seen, length, seed, progress)
+    if log_evidence is not None and tempering.batch_size is None:
+        log_evidence += float(state.log_evidence) + model.y.log_jacobian(data[1][num_seen:])
     else:
         log_evidence = None
     # The driver resamples before every move, so the particles end with equal weights.
-    whole = smc.Minibatched(space.log_likelihood, data, batch_size=batch_size)
-    points, num_replaced = _replace_stragglers(state.particles, whole.exact(state.particles))
+    points, num_replaced = _replace_stragglers(
+        state.particles, tempering.log_likelihood(state.particles, data)
+    )
     info = {
         "method": "smc",
         "log_evidence": log_evidence,
         "num_stages": int(run.num_stages),
         "met_ess_target": bool(run.met_ess_target),
         "num_replaced": num_replaced,
+        "num_rows_since_move": 0,
     }
-    return SmcFit(space.model, settings, points, data, info)
+    return SmcFit(model, settings, points, data, info)
 
 
 def _replace_stragglers(points: tf.Tensor, log_likelihood: tf.Tensor) -> tuple[tf.Tensor, int]:
@@ -263,18 +204,3 @@ def _replace_stragglers(points: tf.Tensor, log_likelihood: tf.Tensor) -> tuple[t
     is_kept = np.asarray(log_likelihood) >= np.median(log_likelihood) - margin
     rows = np.resize(np.flatnonzero(is_kept), len(points))
     return tf.gather(points, rows), int(np.sum(~is_kept))
-
-
-class _Budget(smc.AdaptiveSchedule):
-    """Finishes within `max_stages` by raising the temperature at least geometrically.
-
-    The equal steps of `always_finish` would skip the first orders of magnitude.
-    """
-
-    def _next_temperature(
-        self, info: smc.Info, log_weights: tf.Tensor, log_ratio: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        chosen, _ = super()._next_temperature(info, log_weights, log_ratio)
-        index, temperature = info.num_stages, info.temperature
-        least = temperature ** (1 - 1 / tf.cast(self.max_stages - index, temperature.dtype))
-        return tf.maximum(chosen, least), chosen >= least

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfp_dprl import _seeds, smc
 from tfp_dprl._checks import check_count, check_fraction, check_size
 from tfp_dprl.bnn import _descent
-from tfp_dprl.bnn._model import Model
+from tfp_dprl.bnn._outcome import Outcome, prepare
 from tfp_dprl.bnn._weight_space import WeightSpace
 from tfp_dprl.bnn.fit import Fit
 
@@ -24,6 +24,10 @@ def fit_vi(
     task: str | None = None,
     network: Any = None,
     noise: Any = None,
+    likelihood: Any = None,
+    exposure: str | int | None = None,
+    offset: str | int | None = None,
+    classes: Any = None,
     prior_scale: float = 1.5,
     num_members: int = 200,
     num_steps: int | None = None,
@@ -36,7 +40,8 @@ def fit_vi(
     The arguments are those of `fit_dp` and `fit_smc`, but `num_steps` is by default twice the rows,
     from 4,000 to 8,000.
     """
-    model, inputs, targets = Model.prepare(x, y, task, network, noise)
+    outcome = Outcome(task, noise, likelihood, exposure, offset, classes)
+    model, inputs, targets = prepare(x, y, outcome, network)
     space = WeightSpace(model, prior_scale)
 
     def draw(family: tf.Tensor, count: int, seed: tf.Tensor) -> tf.Tensor:
@@ -69,6 +74,10 @@ def fit_dropout(
     task: str | None = None,
     network: Any = None,
     noise: Any = None,
+    likelihood: Any = None,
+    exposure: str | int | None = None,
+    offset: str | int | None = None,
+    classes: Any = None,
     rate: float = 0.05,
     prior_scale: float = 3.0,
     num_members: int = 200,
@@ -86,7 +95,8 @@ def fit_dropout(
     The other arguments are those of `fit_dp`.
     """
     check_fraction("rate", rate)
-    model, inputs, targets = Model.prepare(x, y, task, network, noise)
+    outcome = Outcome(task, noise, likelihood, exposure, offset, classes)
+    model, inputs, targets = prepare(x, y, outcome, network)
     space = WeightSpace(model, prior_scale)
     units = _dropped_units(model.network.shapes, space.size)
 
@@ -151,8 +161,7 @@ def _fit_family(
         log_likelihood = likelihood.estimate(draw(family, _DRAWS_PER_STEP, seed), batch_seed)
         return (divergence(family) - tf.reduce_mean(log_likelihood)) / len(data[0])
 
-    *_, (steps, family) = _descent.descend(
-        loss,
+    *_, (steps, family) = _descent.Descent(loss)(
         start(tf.random.stateless_normal([space.size], start_seed, stddev=0.5)),
         num_steps=min(max(2 * len(data[0]), 4000), 8000) if num_steps is None else num_steps,
         learning_rate=learning_rate,

@@ -1,5 +1,6 @@
 """What every distribution over discrete measures here has in common."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,8 +79,21 @@ class RandomMeasure(tfd.AutoCompositeTensorDistribution):
 def sample_log_dirichlet(concentration: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """One draw of log weights along the last axis; a concentration of 0 gives `-inf`."""
     present = concentration > 0
-    log_gammas = tfd.ExpGamma(tf.where(present, concentration, 1), log_rate=0).sample(seed=seed)
+    shapes = tf.where(present, concentration, 1)
+    draw = _traced_log_gammas(shapes.dtype) if tf.executing_eagerly() else _log_gammas
+    log_gammas = tf.reshape(draw(tf.reshape(shapes, [-1]), seed), tf.shape(shapes))
     # With finite entries the normalisation gives no NaN, even if nothing is present.
     lowest = concentration.dtype.min / 2
     log_gammas = tf.where(present, tf.maximum(log_gammas, lowest / 2), lowest)
     return tf.where(present, tf.nn.log_softmax(log_gammas), -np.inf)
+
+
+def _log_gammas(shapes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return tfd.ExpGamma(shapes, log_rate=0).sample(seed=seed)
+
+
+@functools.cache
+def _traced_log_gammas(dtype: tf.DType) -> Any:
+    """TFP would trace its sampler again for each shape."""
+    specs = tf.TensorSpec([None], dtype), tf.TensorSpec([2], tf.int32)
+    return tf.function(_log_gammas, specs, autograph=False)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfp_dprl import _arviz
 from tfp_dprl.smc import runs, weights
 from tfp_dprl.smc.diagnostics import Info
 from tfp_dprl.smc.state import State
@@ -44,24 +45,22 @@ def summary(state: State, info: Info) -> pd.DataFrame:
     return table
 
 
-def to_arviz(state: State, info: Info) -> Any:
+def to_arviz(state: State, info: Info, row_log_likelihood_fn: Any = None) -> Any:
     """What ArviZ's `summary` and plots take, with a chain for each run. It needs `arviz`.
 
     ArviZ knows no weights, so uneven ones are resampled. Copies of one particle stay side by side,
     where ArviZ's effective sample size counts them as correlated.
+
+    Args:
+      state, info: As `sample` returned them.
+      row_log_likelihood_fn: Maps the particles to `[particles, rows]`, for `loo` and `compare`.
     """
-    try:
-        import arviz
-    except ImportError:
-        raise ImportError("to_arviz needs ArviZ: pip install arviz") from None
     log_weights = np.asarray(state.log_weights, np.float64).reshape(info.num_runs, -1)
     size = log_weights.shape[1]
     edges, spots = np.cumsum(tf.nn.softmax(log_weights), 1), (np.arange(size) + 0.5) / size
     rows = np.stack([run * size + np.searchsorted(own, spots) for run, own in enumerate(edges)])
-    draws = {name: np.asarray(part)[rows] for name, part in _named(state.particles)}
-    # The first name is that of ArviZ 1.0 and later.
-    data = getattr(arviz, "convert_to_datatree", None) or arviz.convert_to_inference_data
-    result = data(draws)
+    terms = row_log_likelihood_fn and row_log_likelihood_fn(state.particles)
+    result = _arviz.convert(dict(_named(state.particles)), terms, rows)
     result.posterior.attrs.update(_totals(state, info))
     return result
 
