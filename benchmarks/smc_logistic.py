@@ -18,15 +18,15 @@ import time
 
 import numpy as np
 
-NUM_ROWS, NUM_WEIGHTS, PEER_PARTICLES = 1000, 25, 1000
+PARTICLES = 1000
 
 
-def make_data():
+def make_data(num_rows, num_weights):
     """Features times a sign, so that a row's log-likelihood is `-softplus(row @ weights)`."""
     rng = np.random.default_rng(0)
-    features = rng.normal(size=(NUM_ROWS, NUM_WEIGHTS))
-    chance = 1 / (1 + np.exp(-features @ rng.normal(size=NUM_WEIGHTS)))
-    signs = np.where(rng.random(NUM_ROWS) < chance, -1.0, 1.0)
+    features = rng.normal(size=(num_rows, num_weights))
+    chance = 1 / (1 + np.exp(-features @ rng.normal(size=num_weights)))
+    signs = np.where(rng.random(num_rows) < chance, -1.0, 1.0)
     return (features * signs[:, None]).astype(np.float32)
 
 
@@ -35,10 +35,10 @@ def reference_log_evidence(rows, num_batches=40, batch_size=5000, dof=30):
     from scipy import special, stats
 
     rows = rows.astype(np.float64)
-    mode = np.zeros(NUM_WEIGHTS)
+    mode = np.zeros(rows.shape[1])
     for _ in range(30):
         chance = special.expit(rows @ mode)
-        hessian = np.eye(NUM_WEIGHTS) + (rows.T * chance * (1 - chance)) @ rows
+        hessian = np.eye(rows.shape[1]) + (rows.T * chance * (1 - chance)) @ rows
         mode -= np.linalg.solve(hessian, mode + rows.T @ chance)
     proposal = stats.multivariate_t(mode, np.linalg.inv(hessian), df=dof, seed=0)
     log_weights = []
@@ -57,14 +57,14 @@ def build_ours(rows, options):
 
     from tfp_dprl import smc
 
-    prior = tfp.distributions.Sample(tfp.distributions.Normal(0.0, 1.0), NUM_WEIGHTS)
+    prior = tfp.distributions.Sample(tfp.distributions.Normal(0.0, 1.0), rows.shape[1])
 
     def log_likelihood(weights):
         return -tf.reduce_sum(tf.nn.softplus(tf.matmul(weights, rows, transpose_b=True)), 1)
 
     @tf.function(autograph=False)
     def sample(seed):
-        return smc.sample(prior, log_likelihood, num_particles=options.particles, seed=seed)
+        return smc.sample(prior, log_likelihood, num_particles=PARTICLES, seed=seed)
 
     def run(seed):
         state, info = sample(tf.constant([0, seed]))
@@ -87,7 +87,7 @@ def build_blackjax(rows, options):
 
     hmc_parameters = {
         "step_size": options.peer_step_size,
-        "inverse_mass_matrix": jnp.ones(NUM_WEIGHTS),
+        "inverse_mass_matrix": jnp.ones(rows.shape[1]),
         "num_integration_steps": 5,
     }
     sampler = blackjax.adaptive_tempered_smc(
@@ -110,7 +110,7 @@ def build_blackjax(rows, options):
     @jax.jit
     def sample(key):
         key, prior_key = jax.random.split(key)
-        state = sampler.init(jax.random.normal(prior_key, (PEER_PARTICLES, NUM_WEIGHTS)))
+        state = sampler.init(jax.random.normal(prior_key, (PARTICLES, rows.shape[1])))
         return jax.lax.while_loop(lambda c: c[1].tempering_param < 1, stage, (key, state, 0.0, 0))
 
     def run(seed):
@@ -125,7 +125,7 @@ BUILDERS = {"tfp_dprl": build_ours, "blackjax": build_blackjax}
 
 def work(options):
     """Runs one sampler on every seed and prints its measurements as JSON."""
-    run = BUILDERS[options.worker](make_data(), options)
+    run = BUILDERS[options.worker](make_data(*options.size), options)
     clock, results = [time.process_time()], []
     # Seed 0 runs twice: the difference between the two times is the cost of compiling.
     for seed in [0, *range(options.seeds)]:
@@ -166,7 +166,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peer-python", help="a Python that has blackjax; else ours runs alone")
     parser.add_argument("--seeds", type=int, default=40, help="runs of each sampler")
-    parser.add_argument("--particles", type=int, default=1200, help="ours; BlackJAX has 1,000")
+    parser.add_argument("--size", nargs=2, type=int, default=[1000, 25], help="rows and weights")
     parser.add_argument("--peer-step-size", type=float, default=0.08, help="BlackJAX's HMC step")
     parser.add_argument("--worker", choices=BUILDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -177,7 +177,7 @@ def main():
     if options.worker:
         return work(options)
 
-    truth, error = reference_log_evidence(make_data())
+    truth, error = reference_log_evidence(make_data(*options.size))
     print(f"Reference log evidence {truth:.3f} +- {error:.3f}; {options.seeds} seeds each.")
     columns = {"tfp_dprl": measure("tfp_dprl", sys.executable, options, truth)}
     if options.peer_python:

@@ -1,10 +1,14 @@
 """Loops, branches, checks and variables for a graph, without AutoGraph's start-up time."""
 
+import atexit
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
+
+_KEPT_GRAPHS = 8
 
 
 def repeat(count: tf.Tensor | int, body: Callable[[tf.Tensor], Any]) -> None:
@@ -71,3 +75,13 @@ def require(condition: tf.Tensor, message: str, *values: Any) -> Any:
             return tf.identity(holds)
 
     return tf.control_dependencies([tf.cond(holds, lambda: holds, fail)])
+
+
+def shared(build: Callable[..., Any]) -> Any:
+    """Keeps the last few graphs that `build` made, for calls with equal arguments.
+
+    They go before the interpreter takes TensorFlow apart, or each would print an error then.
+    """
+    cached = functools.lru_cache(_KEPT_GRAPHS)(build)
+    atexit.register(cached.cache_clear)
+    return cached

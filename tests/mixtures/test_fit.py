@@ -8,6 +8,7 @@ from scipy import integrate, stats
 from sklearn.metrics import adjusted_rand_score
 
 from tfp_dprl import bnn, distributions, mixtures, plots
+from tfp_dprl.mixtures import _gaps, _moments
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains disagree")
 
@@ -31,6 +32,39 @@ def test_it_finds_the_clusters_in_any_units(fit):
     truth = stats.norm.logpdf(X - np.array([[0, 0], [9, 0], [0, 9]])[TRUTH]).sum(1)
     truth += np.log(np.bincount(TRUTH)[TRUTH] / 210) - np.log(60 / 1e6)
     assert np.mean(fit.predictive().log_prob(TABLE)) == pytest.approx(truth.mean(), abs=0.08)
+
+
+def test_gaps_are_integrated_out(tmp_path):
+    rng = np.random.default_rng(1)
+    truth = np.repeat([0, 1], [450, 150])
+    x = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 600) + np.c_[truth] * [0, 9]
+    # Only the second column tells the clusters apart. It is lost mostly where the first is high.
+    is_lost = rng.random(600) < np.where(x[:, 0] > 0, 0.6, 0.05)
+    x[is_lost, 1], x[0] = np.nan, np.nan
+    mixtures.fit(x, **QUICK | {"num_warmup": 100, "num_draws": 100}).save(tmp_path / "fit")
+    fit = mixtures.load(tmp_path / "fit")
+    # Complete rows alone would put the mean of the first column at -0.33.
+    np.testing.assert_allclose(fit.predictive().mean(), [0, 2.25], atol=0.25)
+    assert fit.membership()[is_lost, 0].mean() == pytest.approx(0.75, abs=0.1)
+    found = fit.membership([[np.nan, 9], [0, np.nan], [np.nan, np.nan], [0, 0]])
+    np.testing.assert_allclose(found[:, 0], [0, 0.75, 0.75, 1], atol=0.1)
+    plots.clusters(fit, [1])
+
+
+def test_a_row_with_gaps_has_the_marginal_density():
+    rng = np.random.default_rng(0)
+    base, rows = _moments.Base(1.0, np.eye(3), 6.0), _moments.Rows(rng.normal(size=(9, 3)))
+    moments, vectors = rows.moments(np.zeros(9, int), 1), np.array([[1, 0.5, np.nan, -1]])
+    (form,), level = base.draw(moments, rng)
+    covariance, known = np.linalg.inv(form[1:, 1:]), np.ix_([0, 2], [0, 2])
+    normal = stats.multivariate_normal((-covariance @ form[1:, 0])[::2], covariance[known])
+    (block,) = _gaps.Gaps(vectors).blocks(1)
+    np.testing.assert_allclose(block.log_marginals(form[None]) + level, normal.logpdf([0.5, -1]))
+    _, (df,), (loc,), (root,) = base.predictive(moments, np.ones(1))
+    student = stats.multivariate_t(loc[::2], (root @ root.T)[known], df)
+    np.testing.assert_allclose(
+        base.log_predictive_of_known(moments, vectors), student.logpdf([0.5, -1])
+    )
 
 
 def test_save_and_load(fit, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from benchmarks import smc_checks
 from tests.smc import models
 from tfp_dprl import smc
 
@@ -29,6 +30,15 @@ def test_it_is_right(model):
     table = smc.summary(state, info)
     for name, value in truth.items():
         assert abs(table["mean"][name] - value) < 4 * table["sd"][name] / np.sqrt(500)
+
+
+def test_particles_jump_between_modes_and_raise_no_alarm():
+    prior, log_likelihood, truth = smc_checks.three_means()
+    state, info = smc.sample(prior, log_likelihood, num_particles=1001, seed=0)
+    assert info.ok and np.sum(info.num_moves) < 100 and np.min(info.jumped) > 0.5
+    assert abs(state.log_evidence - truth["log_evidence"]) < 4 * info.log_evidence_error
+    _, counts = np.unique(np.argsort(state.particles, 1), axis=0, return_counts=True)
+    np.testing.assert_allclose(counts / 1001, [1 / 6] * 6, atol=4 * np.sqrt(5 / 36 / 500))
 
 
 @pytest.mark.slow

@@ -1,13 +1,13 @@
 """The graphs that train members and predict their held-out rows. Fits of one shape share them."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from tfp_dprl import _graph
 from tfp_dprl.bnn import _descent
 from tfp_dprl.bnn._folds import NETWORKS_PER_FOLD
 from tfp_dprl.bnn._head import Head
@@ -17,7 +17,6 @@ from tfp_dprl.distributions import FactoredDraw
 Loss: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 _LOG_LEVEL = -1.5  # Of normal noise, while the networks learn its factors.
-_KEPT = 8
 
 
 class _Atoms(NamedTuple):
@@ -127,7 +126,7 @@ class Objective:
         return tf.reshape(tf.transpose(outputs, [0, 2, 1, 3]), [NETWORKS_PER_FOLD, -1, size])
 
 
-@functools.lru_cache(_KEPT)
+@_graph.shared
 def _shared(model: Model, batch_size: int) -> Objective:
     return Objective(model, batch_size, None)
 

@@ -1,7 +1,6 @@
 """The graph that tempers new rows into a cloud of networks. A fit and its updates share it."""
 
 import dataclasses
-import functools
 import itertools
 import warnings
 from typing import Any, TypeAlias
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfp_dprl import _seeds, smc
+from tfp_dprl import _graph, _seeds, smc
 from tfp_dprl._checks import check_count, check_fraction, check_number, check_size
 from tfp_dprl.bnn import _descent
 from tfp_dprl.bnn._model import Model
@@ -21,7 +20,6 @@ Data: TypeAlias = tuple[tf.Tensor, tf.Tensor]
 FINAL_SWEEPS = 4
 _EVEN_SWEEPS = 2  # The first of those are a burn-in. They come after the last reweighting.
 _CURVATURE_ROWS = 128
-_KEPT = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -164,7 +162,7 @@ class Tempering:
         )
 
 
-_shared = functools.lru_cache(_KEPT)(Tempering)
+_shared = _graph.shared(Tempering)
 
 
 class _Budget(smc.AdaptiveSchedule):

@@ -18,7 +18,7 @@ from tfp_dprl.smc import weights
 
 _VALUES_PER_MOVE = 300_000
 # Rows that make up a share of all get this times that share of `num_final_moves`.
-_MOVES_PER_SHARE = 2.0
+_MOVES_PER_SHARE = 4.0
 
 
 def fit_smc(

@@ -1,6 +1,5 @@
 """What every distribution over discrete measures here has in common."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tensorflow_probability import distributions as tfd
 
+from tfp_dprl import _graph
 from tfp_dprl.distributions import _arguments
 from tfp_dprl.distributions._arguments import Nest, TensorLike
 from tfp_dprl.distributions.discrete_measure import DiscreteMeasure
@@ -92,7 +92,7 @@ def _log_gammas(shapes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     return tfd.ExpGamma(shapes, log_rate=0).sample(seed=seed)
 
 
-@functools.cache
+@_graph.shared
 def _traced_log_gammas(dtype: tf.DType) -> Any:
     """TFP would trace its sampler again for each shape."""
     specs = tf.TensorSpec([None], dtype), tf.TensorSpec([2], tf.int32)

@@ -1,7 +1,6 @@
 """One Markov chain over partitions, and its Gibbs move."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import tensorflow as tf
 from scipy import special
 from tensorflow_probability import distributions as tfd
 
+from tfp_dprl import _graph
 from tfp_dprl.distributions import DirichletProcess, truncation_level
 from tfp_dprl.mixtures import priors
 from tfp_dprl.mixtures._moments import Base, Rows
@@ -80,20 +80,24 @@ def redraw_all(chains: list[Chain]) -> list[float]:
 def _redraw(chain: Chain, log_weights: np.ndarray) -> float:
     rng, rows = chain.rng, chain.rows
     gaussians, levels = chain.base.draw(chain.with_empty(len(log_weights) - len(chain.counts)), rng)
-    labels, log_likelihood = np.empty(len(rows), int), 0.0
-    size = max(_VALUES_PER_BLOCK // len(gaussians), 1)
+    labels, log_totals = np.empty(len(rows), int), np.empty(len(rows))
+    size, levels = max(_VALUES_PER_BLOCK // len(gaussians), 1), (levels + log_weights)[:, None]
     for start in range(0, len(rows), size):
         block = slice(start, start + size)
-        terms = rows.forms(-gaussians / 2, block) + (levels + log_weights)[:, None]
-        labels[block], log_totals = choose(terms, rng)
-        log_likelihood += log_totals.sum()
+        labels[block], log_totals[block] = choose(rows.forms(-gaussians / 2, block) + levels, rng)
+    # A row's last filling would hold it in its cluster, so its label rests on what is known.
+    for gaps in rows.gaps.blocks(len(gaussians)):
+        labels[gaps.rows], log_totals[gaps.rows] = choose(
+            gaps.log_marginals(gaussians) + levels, rng
+        )
+        rows.fill(gaps.rows, gaps.filled(gaussians, labels[gaps.rows], rng))
     used = chain.relabel(labels)
     if chain.learns_base:
         chain.base = priors.update_base(chain.base, gaussians[used], chain.moments, rng)
     chain.concentration = chain.concentration_prior.update(
         chain.concentration, len(used), len(rows), rng
     )
-    return log_likelihood
+    return log_totals.sum()
 
 
 def choose(terms: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +110,7 @@ def choose(terms: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.
     return (edges < rng.random(len(peaks)) * edges[-1]).sum(0), peaks + np.log(edges[-1])
 
 
-@functools.cache
+@_graph.shared
 def _weight_sampler() -> Any:
     """The log weights of a posterior draw: the clusters', and then those of new atoms."""
 

@@ -36,7 +36,7 @@ class Units:
 
 
 def read(
-    x: Any, sample_weight: Any, rng: np.random.Generator
+    x: Any, sample_weight: Any, num_chains: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, list[_tables.Reader]]:
     """The values, `[rows, columns]`, how many times each row counts, and the columns' readers."""
     table = _tables.as_frame(x)
@@ -57,7 +57,13 @@ def read(
     # Systematic rounding: each count is right on average, and whole weights are kept.
     counts = np.diff(np.floor(np.r_[0, np.cumsum(weights)] + rng.random())).astype(int)
     readers = [_reader(column) for _, column in table.items()]
-    return _values(table, readers), counts, readers
+    values = _values(table, readers)
+    if np.isnan(values).any() and counts.sum() * num_chains > 4 * most:
+        raise ValueError(
+            f"With gaps each chain holds its own rows, and the limit is "
+            f"{4 * most // num_chains:,}. Use fewer rows or chains."
+        )
+    return values, counts, readers
 
 
 def _reader(column: pd.Series) -> _tables.Reader:
@@ -78,14 +84,19 @@ def _values(table: pd.DataFrame, readers: list[_tables.Reader]) -> np.ndarray:
     """A date is its instant, which is the first of its reader's two numbers."""
     pairs = zip(readers, table.items(), strict=True)
     parts = [reader.read(column).reshape(len(table), -1)[:, 0] for reader, (_, column) in pairs]
-    return _tables.as_numbers(pd.DataFrame(np.stack(parts, 1), columns=table.columns), "x")
+    values = pd.DataFrame(np.stack(parts, 1), columns=table.columns)
+    return np.where(values.isna(), np.nan, _tables.as_numbers(values.fillna(0), "x"))
 
 
 def units_of(rows: np.ndarray, columns: list[str] | None, readers: list[_tables.Reader]) -> Units:
     """Robust to outliers, as long as the middle 80% of a column is not one value."""
-    low, centre, high = np.quantile(rows, [0.1, 0.5, 0.9], axis=0)
-    spread = np.where(high - low > 1e-12 * abs(centre), (high - low) / 2.56, rows.std(0))
     names = np.array(columns or range(rows.shape[1]))
+    if (is_empty := np.isnan(rows).all(0)).any():
+        raise ValueError(
+            f"x has only missing values in column {names[is_empty][0].item()!r}. Drop it."
+        )
+    low, centre, high = np.nanquantile(rows, [0.1, 0.5, 0.9], axis=0)
+    spread = np.where(high - low > 1e-12 * abs(centre), (high - low) / 2.56, np.nanstd(rows, 0))
     if (is_constant := spread <= 1e-12 * abs(centre)).any():
         raise ValueError(
             f"A constant column has no density and tells no clusters apart. Drop "

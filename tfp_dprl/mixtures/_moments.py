@@ -11,12 +11,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
+from tfp_dprl.mixtures._gaps import Gaps
+
 
 class Rows:
-    """Each row's distinct products, so that sums and quadratic forms are one matrix product."""
+    """Each row's distinct products, so that sums and quadratic forms are one matrix product.
+
+    A gap in x holds 0 until it is filled.
+    """
 
     def __init__(self, x: np.ndarray) -> None:
-        self.vectors = np.c_[np.ones(len(x)), x]
+        self.gaps = Gaps(np.c_[np.ones(len(x)), x])
+        self.vectors = np.c_[np.ones(len(x)), np.nan_to_num(x)]
         self._upper = first, second = np.triu_indices(x.shape[1] + 1)
         self._times = np.where(first == second, 1.0, 2.0)
         self._places = np.zeros([x.shape[1] + 1] * 2, int)
@@ -26,6 +32,10 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.vectors)
+
+    def fill(self, rows: np.ndarray, vectors: np.ndarray) -> None:
+        self.vectors[rows] = vectors
+        self._products[rows] = vectors[:, self._upper[0]] * vectors[:, self._upper[1]]
 
     def moments(self, labels: np.ndarray, count: int) -> np.ndarray:
         """`[count, size, size]`, of the rows with each label."""
@@ -85,6 +95,19 @@ class Base(NamedTuple):
         now, more = self.log_marginal_at(counts + np.c_[:2], np.linalg.slogdet(posteriors)[1])
         leverages = np.array([np.sum(vectors @ m * vectors, 1) for m in np.linalg.inv(posteriors)])
         return (more - now)[:, None] - (self.dof + counts[:, None] + 1) / 2 * np.log1p(leverages)
+
+    def log_predictive_of_known(self, moments: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """The same with the NaNs left out. The other columns have such a prior of their own."""
+        terms = np.empty([len(moments), len(vectors)])
+        patterns, owners = np.unique(~np.isnan(vectors), axis=0, return_inverse=True)
+        order = np.argsort(owners.ravel(), kind="stable")
+        groups = np.split(order, np.cumsum(np.bincount(owners.ravel()))[:-1])
+        for is_known, rows in zip(patterns, groups, strict=True):
+            scatter = self.scatter[is_known[1:]][:, is_known[1:]]
+            base = Base(self.precision, scatter, self.dof - np.sum(~is_known))
+            own = moments[:, is_known][:, :, is_known]
+            terms[:, rows] = base.log_predictive(own, vectors[rows][:, is_known])
+        return terms
 
     def draw(self, moments: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A Gaussian from each posterior, as A and c in log density = c - v' A v / 2.

@@ -18,11 +18,16 @@ def point_estimate(draws: np.ndarray) -> np.ndarray:
         return 2 * float(joint) - _entropy(np.bincount(labels))
 
     best = min(some, key=loss)
-    votes = np.zeros([len(best), int(best.max()) + 1], np.int32)
-    for draw in draws:
-        votes[np.arange(len(best)), _overlaps(draw, best).argmax(1)[draw]] += 1
-    best = min(best, votes.argmax(1), key=loss)
+    best = min(best, votes(draws, best).argmax(1), key=loss)
     return np.argsort(np.argsort(-np.bincount(best), kind="stable"))[best]
+
+
+def votes(draws: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`[rows, clusters of labels]`. A draw's cluster votes for the one that it overlaps most."""
+    found = np.zeros([len(labels), int(labels.max()) + 1], np.int32)
+    for draw in draws:
+        found[np.arange(len(labels)), _overlaps(draw, labels).argmax(1)[draw]] += 1
+    return found
 
 
 def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from tfp_dprl.mixtures._moments import Base, Rows
 MAX_R_HAT = 1.1
 _TRACED = ("num_clusters", "concentration", "log_likelihood", "entropy")
 _KEPT_DRAWS, _KEPT_LABELS = 200, 2**24
+_FILLINGS = 20
 
 
 class Draws(NamedTuple):
@@ -108,16 +109,27 @@ class Record:
             np.swapaxes(self._traces, 0, 1),
             partitions,
             labels,
-            rows.moments(np.repeat(labels, self._counts), labels.max() + 1),
+            self._moments(rows, base, labels),
             *base,
             np.repeat(np.arange(len(students)), [len(each.df) for each in students]),
             *map(np.concatenate, zip(*students, strict=True)),
         )
 
+    def _moments(self, rows: Rows, base: Base, labels: np.ndarray) -> np.ndarray:
+        """Of one partition's clusters. Gaps are averaged over, by a chain that keeps its labels."""
+        count, labels = labels.max() + 1, np.repeat(labels, self._counts)
+        found = [rows.moments(labels, count)]
+        for _ in range(2 * _FILLINGS * bool(len(rows.gaps.rows))):
+            gaussians, _ = base.draw(found[-1], self._rng)
+            for gaps in rows.gaps.blocks(count):
+                rows.fill(gaps.rows, gaps.filled(gaussians, labels[gaps.rows], self._rng))
+            found.append(rows.moments(labels, count))
+        return np.mean(found[-_FILLINGS:], 0)
+
     def _labels_of(self, chain: Chain) -> np.ndarray:
         labels = np.empty(len(self._is_seen), np.uint8)
         labels[self._is_seen] = chain.labels[self._first_copies]
         if len(self._unseen):
-            terms = chain.base.log_predictive(chain.moments, self._unseen)
+            terms = chain.base.log_predictive_of_known(chain.moments, self._unseen)
             labels[~self._is_seen], _ = choose(terms + np.log(chain.counts)[:, None], self._rng)
         return labels

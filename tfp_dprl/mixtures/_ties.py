@@ -17,10 +17,10 @@ def blurred(rows: np.ndarray, spreads: np.ndarray, rng: np.random.Generator) -> 
       rng: Draws the offsets.
     """
     offsets = rng.uniform(-0.5, 0.5, rows.shape)
-    levels = [_levels(column) for column in rows.T]
+    levels = [_levels(column[~np.isnan(column)]) for column in rows.T]
     has_continuum = any(len(counts) > _MOST_POINTS for _, counts in levels)
     for index, (gaps, counts) in enumerate(levels):
-        if len(counts) == len(rows):
+        if counts.max() == 1:
             offsets[:, index] *= _LEAST_BLUR
         elif _is_rounded(gaps * spreads[index], counts, has_continuum):
             offsets[:, index] *= max(np.quantile(gaps, 0.25, method="lower"), _LEAST_BLUR)

@@ -1,5 +1,6 @@
 """Runs the chains, and gathers their draws."""
 
+import copy
 import dataclasses
 import warnings
 from typing import Any
@@ -37,7 +38,7 @@ def fit(
 
     Args:
       x: `[rows]` or `[rows, columns]` of numbers in any units: an array or a pandas object.
-        Dates and durations count in seconds.
+        Dates and durations count in seconds. Gaps are taken to be missing at random.
       sample_weight: How many times each row was seen. A fraction is rounded up or down at random.
       concentration: A number, or a `tfd.Gamma` prior on it. By default Gamma(2, 2).
       base: The prior on a cluster. By default it is scaled to the data, and learns how wide the
@@ -59,7 +60,7 @@ def fit(
     entropy = np.random.SeedSequence(_seeds.as_pair(seed).numpy().view(np.uint32).tolist())
     rng, *chain_rngs = map(np.random.default_rng, entropy.spawn(num_chains + 1))
 
-    values, counts, readers = _data.read(x, sample_weight, rng)
+    values, counts, readers = _data.read(x, sample_weight, num_chains, rng)
     repeated = np.repeat(values, counts, 0)
     units = _data.units_of(repeated, _tables.column_names(x), readers)
     start = priors.first_base(values.shape[1])
@@ -67,7 +68,12 @@ def fit(
         mean, start = base._in_units(units.spread)
         units = dataclasses.replace(units, centre=mean)
     rows = Rows(_ties.blurred((repeated - units.centre) / units.spread, units.spread, rng))
-    chains = [_chain.Chain(rows, prior, base is None, own, start, prior.mean) for own in chain_rngs]
+    # Each chain fills the gaps in its own way.
+    copies = [copy.deepcopy(rows) if len(rows.gaps.rows) else rows for _ in chain_rngs]
+    chains = [
+        _chain.Chain(own_rows, prior, base is None, own_rng, start, prior.mean)
+        for own_rows, own_rng in zip(copies, chain_rngs, strict=True)
+    ]
 
     rounds = np.clip(_MOST_ROUNDS * _ROWS_FOR_ALL_ROUNDS // len(rows), 1, _MOST_ROUNDS)
     record = Record(units.vectors_of(values), counts, rng)

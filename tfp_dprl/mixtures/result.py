@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from scipy import special
 from tensorflow_probability import distributions as tfd
 
 from tfp_dprl import _archives, _tables
 from tfp_dprl._checks import MAX_VALUES, check_count
+from tfp_dprl.mixtures import _partitions
 from tfp_dprl.mixtures._data import Units
 from tfp_dprl.mixtures._moments import Base
 from tfp_dprl.mixtures._record import MAX_R_HAT, Draws, r_hats
@@ -103,12 +105,20 @@ class Mixture:
             parts = tfd.MultivariateStudentTLinearOperator(draws.df[used], loc, scale)
         return tfd.MixtureSameFamily(tfd.Categorical(draws.log_weights[used]), parts)
 
+    def membership(self, x: Any = None) -> np.ndarray:
+        """`[rows, clusters]`: the probability that a row is in each of the clusters in `labels`.
+
+        Args:
+          x: New rows, which are set against those clusters as they stand. By default the fitted
+            rows, and the shares of the draws that put them there.
+        """
+        if x is not None:
+            return special.softmax(self._log_joint(x), 0).T
+        return _partitions.votes(self._draws.partitions, self.labels) / len(self._draws.partitions)
+
     def classify(self, x: Any) -> np.ndarray:
         """The likeliest of the clusters in `labels`, for each row of x."""
-        draws = self._draws
-        base = Base(float(draws.precision), draws.scatter, float(draws.dof))
-        terms = base.log_predictive(draws.moments, self._units.vectors(x))
-        return np.argmax(terms + np.log(draws.moments[:, :1, 0] + 1e-300), 0)
+        return np.argmax(self._log_joint(x), 0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file for `load`: arrays and JSON, with no code. It holds the fitted rows."""
@@ -118,6 +128,12 @@ class Mixture:
         data = {"values": self._values, "counts": self._counts}
         scales = {"centre": units.centre, "spread": units.spread}
         _archives.write(path, header, data | scales | self._draws._asdict())
+
+    def _log_joint(self, x: Any) -> np.ndarray:
+        draws = self._draws
+        base = Base(float(draws.precision), draws.scatter, float(draws.dof))
+        terms = base.log_predictive_of_known(draws.moments, self._units.vectors(x))
+        return terms + np.log(draws.moments[:, :1, 0] + 1e-300)
 
     def _doubt(self) -> str:
         name, worst = max(self.r_hat.items(), key=lambda pair: pair[1])

@@ -34,8 +34,9 @@ def clusters(
     if len(chosen) not in (1, 2) or not set(chosen) <= set(known):
         raise ValueError(f"columns must list one or two of {names!r:.200}, got {columns!r}.")
     places = [known[column] for column in chosen]
+    counts = counts * ~np.isnan(values[:, places]).any(1)
     shown = np.flatnonzero(counts)
-    shown = shown[:: -(-len(shown) // _MOST_ROWS)]
+    shown = shown[:: len(shown) // (_MOST_ROWS + 1) + 1]
     colours, x = [f"C{label % 10}" for label in mixture.labels[shown]], values[:, places[0]]
     ax = axes(ax)
     ax.set_xlabel(names[places[0]], parse_math=False)

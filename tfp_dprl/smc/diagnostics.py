@@ -27,6 +27,7 @@ class Stages(NamedTuple):
       autocorrelation: the most that a coordinate still told of its value before the moves.
         Coordinates that only tell separated modes apart do not count.
       divergences: the share of the proposals whose energy blew up.
+      jumped: the share of the particles that jumped before those moves.
     """
 
     temperatures: tf.Tensor
@@ -37,6 +38,7 @@ class Stages(NamedTuple):
     num_moves: tf.Tensor
     autocorrelation: tf.Tensor
     divergences: tf.Tensor
+    jumped: tf.Tensor
 
 
 class Failures(NamedTuple):
@@ -216,7 +218,7 @@ def start(max_stages: int, dtype: tf.DType) -> Info:
     zero, no, rows = tf.zeros([], dtype), tf.constant(False), tf.zeros([max_stages], dtype)
     flags, counts = (tf.zeros([max_stages], kind) for kind in (tf.bool, tf.int32))
     return Info(
-        Stages(rows, rows, rows, rows, flags, counts, rows, rows),
+        Stages(rows, rows, rows, rows, flags, counts, rows, rows, rows),
         Failures(no, no, zero, tf.constant(0)),
         Doubts(no, no, no, no),
         num_stages=tf.constant(0),
@@ -261,6 +263,7 @@ def record(
         num_moves=report.num_moves,
         autocorrelation=report.correlation,
         divergences=report.divergences,
+        jumped=report.jumped,
     )
     here = tf.range(info.ess.shape[0]) == info.num_stages
     return info._replace(

@@ -9,8 +9,10 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from tfp_dprl import _seeds, mcmc
-from tfp_dprl.smc import mixing, weights
+from tfp_dprl.smc import jumps, mixing, weights
 from tfp_dprl.smc.paths import Path
+
+_RENEWED = 0.7  # Once this share of the particles has jumped, one move may be enough.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,12 +50,14 @@ class Plan(NamedTuple):
       least, most: Between these, moves go on until the particles have forgotten their start.
       measured: Whether to measure that. If not, `least` and `most` must be equal.
       keep_all: Every state visited becomes a particle.
+      jumps: Whether `jumps.jump` comes first.
     """
 
     least: Any
     most: Any
     measured: bool
     keep_all: bool
+    jumps: bool = False
 
 
 class Report(NamedTuple):
@@ -65,6 +69,7 @@ class Report(NamedTuple):
       excess: The part of that which the error of measuring it does not explain.
       divergences: The share of the proposals whose energy blew up.
       clustering: How much they fell on the same particles: at most about 1 if by chance.
+      jumped: The share of the particles that jumped.
     """
 
     acceptance: tf.Tensor
@@ -76,11 +81,12 @@ class Report(NamedTuple):
     excess: tf.Tensor
     divergences: tf.Tensor
     clustering: tf.Tensor
+    jumped: tf.Tensor
 
     @classmethod
     def blank(cls, step_scale: tf.Tensor) -> "Report":
         zero = tf.zeros_like(step_scale)
-        return cls(zero, tf.constant(False), zero, step_scale, tf.constant(0), *[zero] * 4)
+        return cls(zero, tf.constant(False), zero, step_scale, tf.constant(0), *[zero] * 5)
 
 
 class Target:
@@ -140,6 +146,7 @@ def move(
     target: Target,
     kernel: tfp.mcmc.TransitionKernel,
     *,
+    stage: Stage,
     plan: Plan,
     report: Report,
     seed: tf.Tensor,
@@ -153,13 +160,21 @@ def move(
     # Other kernels cache a density and a gradient, which a new minibatch makes stale.
     restart = target.stochastic and not _is_langevin(kernel)
     start, dtype = target.to_chain(particles), report.acceptance.dtype
+    origin, origin_log_prob = start, None
+    if plan.jumps and jumps.can_jump(start):
+        jump_seed, seed = _seeds.split(seed)
+        cloud = stage.particles, stage.log_weights
+        start, origin_log_prob, share = jumps.jump(start, target, *cloud, jump_seed)
+        report = report._replace(jumped=tf.cast(share, dtype))
+        plan = plan._replace(least=tf.where(share > _RENEWED, 1, plan.least))
     first = () if restart else kernel.bootstrap_results(start)
 
     def log_prob(results: Any) -> tf.Tensor | None:
         found = _find(_find(results, "accepted_results", results), "target_log_prob", None)
         return found if tf.is_tensor(found) else None
 
-    gauge = mixing.Gauge(start, log_prob(first), dtype) if plan.measured else None
+    origin_log_prob = log_prob(first) if origin_log_prob is None else origin_log_prob
+    gauge = mixing.Gauge(origin, origin_log_prob, dtype) if plan.measured else None
 
     def step(index: tf.Tensor, chain: Any, results: Any, report: Report, *others: Any) -> Any:
         memory, seed, kept = others

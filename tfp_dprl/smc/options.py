@@ -40,7 +40,8 @@ class Moves:
 
     Attributes:
       make_kernel_fn: maps `(target_log_prob_fn, stage)` to a `tfp.mcmc` kernel; see `Stage`.
-        By default `hmc()`, or `langevin()` if the path is stochastic.
+        By default `langevin()` if the path is stochastic, and otherwise `hmc()`. Unless
+        `num_moves` is given, that follows jumps to a mixture fitted to the particles.
       num_moves: kernel steps a stage. By default they go on until the particles have forgotten
         where they began, and are at least 4, or 100 if the path is stochastic. 9 if `waste_free`.
       num_final_moves: kernel steps at temperature 1, if not `num_moves`.
@@ -81,7 +82,8 @@ class Moves:
             return Plan(self._fixed, self._fixed, measured=self.diagnose, keep_all=self.waste_free)
         least, most = _UNTIL_MIXED[stochastic]
         most = self.max_moves or most
-        return Plan(min(least, most), most, measured=True, keep_all=False)
+        jumps = self.make_kernel_fn is None and not stochastic
+        return Plan(min(least, most), most, measured=True, keep_all=False, jumps=jumps)
 
     def _chains(self, count: int, resampling: Resampling) -> int:
         """How many ancestors to draw from `count` particles."""

@@ -108,7 +108,9 @@ class Sampler:
             step_scale=step_scale,
         )
         kernel = self.make_kernel_fn(target, stage)
-        return moves.move(particles, target, kernel, plan=plan, report=report, seed=move_seed)
+        return moves.move(
+            particles, target, kernel, stage=stage, plan=plan, report=report, seed=move_seed
+        )
 
 
 class _Step(NamedTuple):

@@ -18,7 +18,7 @@ class Whitening:
     scales each coordinate.
     """
 
-    def __init__(self, particles: Any, log_weights: tf.Tensor) -> None:
+    def __init__(self, particles: Any, log_weights: tf.Tensor, *, correlated: bool = True) -> None:
         parts = tf.nest.flatten(particles)
         if not all(part.dtype.is_floating and part.dtype == parts[0].dtype for part in parts):
             raise TypeError(
@@ -37,7 +37,8 @@ class Whitening:
         self._scale = tf.where(stddev > 0, stddev, 0.01 * tf.maximum(abs(self._mean), 1))
         self._roots: list[tf.Tensor] = []
         self._inverse_roots: list[tf.Tensor] = []
-        if 1 < self.size <= min(_MAX_DENSE_SIZE, matrix.shape[0] / _PARTICLES_PER_DENSE_COORDINATE):
+        most = min(_MAX_DENSE_SIZE, matrix.shape[0] / _PARTICLES_PER_DENSE_COORDINATE)
+        if correlated and 1 < self.size <= most:
             # Each half of the cloud moves under the correlations of the other. A particle that
             # helps to shape its own kernel biases the evidence: by -0.4 in 25 dimensions with
             # 1,000 particles. Resampling keeps order, so relatives stay in the same half.
