@@ -8,6 +8,8 @@ spread     DP-BNN's spread against the concentration and the distance from the d
 cost       DP-BNN's time beside dropout's, on those five points (numbers only)
 gap        the SMC paper's Figure 1: SMC and a randomized-prior ensemble beside long-run HMC
 linear     SMC against the closed form of Bayesian linear regression (numbers only)
+updates    200 updates of one row each, beside a refit (numbers only)
+repeat     the time of a first `fit_dp` to 1,000 rows, and of a second (numbers only)
 """
 
 import argparse
@@ -171,15 +173,55 @@ def gap():
     return figure
 
 
+def closed_form(x, y, scaled_by=slice(None)):
+    """The function's mean and deviation and the log evidence, for `fit_smc`'s linear model."""
+    first_x, first_y, rows = x[scaled_by], y[scaled_by], len(y)
+    white, y = (x - first_x.mean(0)) / first_x.std(0), y - first_y.mean()
+    features = 1.5 * first_y.std() * np.c_[white / np.sqrt(3), np.ones(rows)]
+    covariance = features @ np.linalg.solve(np.eye(4) + features.T @ features, features.T)
+    evidence = stats.multivariate_normal(cov=features @ features.T + np.eye(rows)).logpdf(y)
+    return first_y.mean() + covariance @ y, np.sqrt(np.diag(covariance)), evidence
+
+
+def timed(function, *arguments, **options):
+    start = time.process_time()
+    return function(*arguments, **options), time.process_time() - start
+
+
+def updates():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(1400, 3)), rng.normal(size=1400)
+    cases = {
+        "linear": (x @ [1, -2, 0.5] + noise, {"network": [], "noise": 1, "batch_size": None}),
+        "network": (np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + 0.3 * noise, {}),
+    }
+    for name, (y, options) in cases.items():
+        fit, total = bnn.fit_smc(x[:200], y[:200], **QUIET, **options), 0
+        for row in range(200, 400):
+            fit, seconds = timed(fit.update, x[[row]], y[[row]], **QUIET)
+            total += seconds
+        refit, seconds = timed(bnn.fit_smc, x[:400], y[:400], **QUIET, **options)
+        losses = [bnn.evaluate(each, x[400:], y[400:])["nll"] for each in (fit, refit)]
+        print(f"{name}: {total:.1f} s against {seconds:.1f}; held-out NLL", *np.round(losses, 3))
+        if options:
+            mean, stddev, exact = closed_form(x[:400], y[:400], slice(200))
+            scores = (fit.functions(x[:400]).numpy()[..., 0] - mean) / stddev
+            error, ratio = np.sqrt(np.mean(scores.mean(0) ** 2)), scores.std(0).mean()
+            print(f"{error:.2f} sd, {ratio:.2f} times; {fit.log_evidence:.2f} for {exact:.2f}")
+
+
+def repeat():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 8))
+    y = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + 0.5 * rng.normal(size=1000)
+    print(*(f"{timed(bnn.fit_dp, x[i:], y[i:], **QUIET)[1]:.1f} s" for i in range(2)))
+
+
 def linear():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 3))
     y = x @ [1, -2, 0.5] + rng.normal(size=200)
-    # The prior of `fit_smc` at its default scale, over the weights of these features.
-    features = 1.5 * y.std() * np.c_[(x - x.mean(0)) / x.std(0) / np.sqrt(3), np.ones(200)]
-    covariance = features @ np.linalg.solve(np.eye(4) + features.T @ features, features.T)
-    mean, stddev = y.mean() + covariance @ (y - y.mean()), np.sqrt(np.diag(covariance))
-    exact = stats.multivariate_normal(cov=features @ features.T + np.eye(200)).logpdf(y - y.mean())
+    mean, stddev, exact = closed_form(x, y)
     print(f"The exact log evidence is {exact:.2f}.")
     print("| Batch | Seed | Error of the mean, in sd | Ratio of sd | Log evidence |")
     for batch_size, seed in [(None, 0), (None, 1), (None, 2), (128, 0), (16, 0)]:
@@ -191,7 +233,7 @@ def linear():
 
 
 def main():
-    every = (methods, measures, spread, cost, gap, linear)
+    every = (methods, measures, spread, cost, gap, linear, updates, repeat)
     figures = {function.__name__: function for function in every}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
