@@ -48,9 +48,9 @@ $(READY)-benchmarks: $(READY)
 	touch $@
 
 benchmark: $(READY)-benchmarks .venv-peers/.ready
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python -m benchmarks.costs.speed
 
-.venv-peers/.ready: benchmarks/peers.txt
+.venv-peers/.ready: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet --requirement $<
 	touch $@

@@ -10,6 +10,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from tensorboard.backend.event_processing import event_accumulator
 
 from tfp_dprl import cli, experiments
@@ -121,9 +122,15 @@ def test_other_agents_train_on_other_environments(agent, environment, steps, tag
     assert {f"Posterior/{tag}" for tag in tags} <= summary_tags(tmp_path)
     trained = experiments.load_agent(tmp_path)
     assert trained.store.num_transitions == 12 * steps
-    values = trained.posterior.learner.values
-    assert values.steps > 0 and trained.policy.members.updates > 0
-    assert not all(map(np.array_equal, values.online.head, values.target.head))
+    # The network itself has learnt the rewards: its TD errors there are far below them.
+    rows, members = trained.store.read(tf.range(trained.store.size)), trained.policy.members
+    here, ahead = (
+        np.mean(members.network(members.encoder(x)), 0)
+        for x in (rows.observation, rows.next_observation)
+    )
+    goes_on, rewards = rows.discount.numpy() * ahead.max(1), rows.reward.numpy()
+    errors = abs(rewards + 0.99 * goes_on - here[np.arange(len(here)), np.ravel(rows.action)])
+    assert np.median(errors[rewards != 0]) < 0.75 * np.median(abs(rewards[rewards != 0]))
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,8 @@ LAYERS = [
     *("bnn", "mixtures", "networks", "smc", "mcmc", "distributions", "bijectors"),
     *(
         "_archives",
+        "_arviz",
+        "_atomic",
         "_tables",
         "_checks",
         "_constants",

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tfp_dprl import _atomic
+
 _UNREADABLE = (
     zipfile.BadZipFile,
     AttributeError,
@@ -24,13 +26,8 @@ def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str
     text = json.dumps(header, default=lambda number: number.item())
     path = pathlib.Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            np.savez(file, header=text, **arrays)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _atomic.replacing(path) as file:
+        np.savez(file, header=text, **arrays)
 
 
 def read(

@@ -47,6 +47,13 @@ def uniform(shape: Any, seed: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.cast(tf.bitcast(hashes, tf.int64) % 2**24, tf.float32) / 2**24, shape)
 
 
+def stratified(shape: list[Any], seed: tf.Tensor) -> tf.Tensor:
+    """Float64s in [0, 1): along the last axis, one from each of as many equal parts."""
+    jitter = tf.random.stateless_uniform(shape, seed, dtype=tf.float64)
+    size = tf.cast(shape[-1], tf.float64)
+    return tf.minimum((tf.range(size) + jitter) / size, 1 - 2.0**-32)
+
+
 def variable(seed: tf.Tensor) -> tf.Variable:
     """To be read with `as_pair`. An int32 variable would be out of XLA's reach on a GPU."""
     return tf.Variable(tf.cast(seed, tf.int64), trainable=False)

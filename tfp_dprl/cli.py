@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:  # Most likely from the user's environment.
         if arguments.verbose:
             raise
-        from tfp_dprl.experiments.running import describe_error
+        from tfp_dprl.experiments.runs.running import describe_error
 
         print(
             f"tfp-dprl: error: {describe_error(error)} (--verbose shows the traceback)",
@@ -217,7 +217,8 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from tfp_dprl.experiments import run, running
+    from tfp_dprl.experiments import run
+    from tfp_dprl.experiments.runs import running
 
     wanted, out = _wanted_run(arguments)
     try:
@@ -249,7 +250,8 @@ def _run(arguments: argparse.Namespace) -> int:
 def _wanted_run(arguments: argparse.Namespace) -> tuple[Any, pathlib.Path]:
     """Its `RunConfig` and its folder. To resume, it may name settings that the run has dropped."""
     from tfp_dprl.environments.names import parse_assignment
-    from tfp_dprl.experiments import RunConfig, agent_table, config, folders, upgrades
+    from tfp_dprl.experiments import RunConfig, agent_table
+    from tfp_dprl.experiments.runs import config, folders, upgrades
 
     agent, preset = arguments.agent, arguments.preset
     chosen = dict(map(parse_assignment, arguments.set))
@@ -275,7 +277,7 @@ def _wanted_run(arguments: argparse.Namespace) -> tuple[Any, pathlib.Path]:
 
 def _summary_in(out: pathlib.Path) -> dict[str, Any]:
     """Empty if there is no sound one."""
-    from tfp_dprl.experiments import folders
+    from tfp_dprl.experiments.runs import folders
 
     try:
         return folders.read_summary(out)
@@ -296,7 +298,8 @@ def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
-    from tfp_dprl.experiments import config, folders, results, running
+    from tfp_dprl.experiments.reports import results
+    from tfp_dprl.experiments.runs import config, folders, running
 
     episodes = summary["episodes"]
     rows = [
@@ -333,7 +336,7 @@ def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
 
 
 def _evaluate(arguments: argparse.Namespace) -> int:
-    from tfp_dprl.experiments import stored_runs
+    from tfp_dprl.experiments.runs import stored_runs
 
     try:
         print(_played(arguments) if arguments.from_data is None else _valued(arguments))
@@ -347,7 +350,8 @@ def _evaluate(arguments: argparse.Namespace) -> int:
 
 
 def _valued(arguments: argparse.Namespace) -> str:
-    from tfp_dprl.experiments import evaluate_on_log, folders
+    from tfp_dprl.experiments import evaluate_on_log
+    from tfp_dprl.experiments.runs import folders
 
     if arguments.video:
         raise ValueError("--from-data plays no episode to record. Leave out --video.")
@@ -365,7 +369,8 @@ def _valued(arguments: argparse.Namespace) -> str:
 
 
 def _played(arguments: argparse.Namespace) -> str:
-    from tfp_dprl.experiments import evaluate, folders
+    from tfp_dprl.experiments import evaluate
+    from tfp_dprl.experiments.runs import folders
 
     names = ("episodes", "seed", "video", "best", "max_steps")
     options = {name: getattr(arguments, name) for name in names}

@@ -9,7 +9,7 @@ from bsuite import bsuite, sweep
 from bsuite.utils import datasets
 
 from tfp_dprl.environments.bsuite_adapter import BsuiteEnvironment
-from tfp_dprl.experiments import scores
+from tfp_dprl.experiments.reports import scores
 
 _WORST_REGRET = 1.8
 

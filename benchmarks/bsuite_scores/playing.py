@@ -11,11 +11,12 @@ from tf_agents.specs import tensor_spec
 
 from benchmarks.bsuite_scores import mnist, ports
 from tfp_dprl.environments import loading, names
-from tfp_dprl.experiments import agent_table, deep_sea, scores
-from tfp_dprl.experiments.collecting import GraphCollector
-from tfp_dprl.experiments.python_collector import PythonCollector
-from tfp_dprl.experiments.results import Result
-from tfp_dprl.experiments.trainer import Trainer
+from tfp_dprl.experiments import agent_table, deep_sea
+from tfp_dprl.experiments.loops.collecting import GraphCollector
+from tfp_dprl.experiments.loops.python_collector import PythonCollector
+from tfp_dprl.experiments.loops.trainer import Trainer
+from tfp_dprl.experiments.reports import scores
+from tfp_dprl.experiments.reports.results import Result
 
 
 def sampled_ids(experiment: str) -> list[str]:

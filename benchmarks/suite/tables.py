@@ -72,7 +72,7 @@ def by_row(results: Iterable[Result], label: str, rows: Sequence[str]) -> dict[s
 
 
 def peer_results() -> list[Result]:
-    """The tuned Stable-Baselines3 runs of `peer_tuned.py`."""
+    """The tuned Stable-Baselines3 runs of `peers/tuned.py`."""
     with PEER_FILE.open(newline="", encoding="utf-8") as file:
         lines = list(csv.DictReader(file))
     return [

@@ -224,5 +224,4 @@ def test_a_resumed_run_exports_a_policy_that_swings_up_with_tensorflow_alone(tmp
     assert list(pd.read_csv(tmp_path / "episodes.csv")["steps"]) == [200] * 50
     python = os.environ.get("NEWEST_PYTHON", sys.executable)
     output = subprocess.check_output([python, "-c", PLAY_PENDULUM, tmp_path / "policy"], text=True)
-    # Random play gets about -1,200. So early, the greedy policy may still hang from some starts.
-    assert np.quantile(json.loads(output.splitlines()[-1]), 0.6) > -300
+    assert np.mean(json.loads(output.splitlines()[-1])) > -300  # Random play gets about -1,200.

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from rl_figures import TABLES, draw
-from rl_pictures import CURVES, FIGURES
+
+from benchmarks.papers.figures import TABLES, draw
+from benchmarks.papers.pictures import CURVES, FIGURES
 
 
 @pytest.mark.parametrize("study", [study for study in FIGURES if FIGURES[study] is CURVES])

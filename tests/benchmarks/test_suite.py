@@ -194,7 +194,7 @@ def test_an_agent_gets_the_frames_that_a_run_would_give_it(name):
 
     from benchmarks.suite.agent_player import AgentPlayer
     from tfp_dprl import environments
-    from tfp_dprl.experiments.python_collector import PythonCollector
+    from tfp_dprl.experiments.loops.python_collector import PythonCollector
 
     def seeded_alike(environment):
         reset = environment.reset

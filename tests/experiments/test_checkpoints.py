@@ -4,7 +4,7 @@ import pathlib
 import pytest
 import tensorflow as tf
 
-from tfp_dprl.experiments import checkpoints
+from tfp_dprl.experiments.runs import checkpoints
 
 
 def state(value):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tfp_dprl import agents
-from tfp_dprl.experiments import RunConfig, agent_table, config, deep_sea, grid
+from tfp_dprl.experiments import RunConfig, agent_table, deep_sea, grid
+from tfp_dprl.experiments.runs import config
 
 
 @pytest.mark.parametrize("preset", [None, "paper"])

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from tf_agents.specs.tensor_spec import BoundedTensorSpec
 
-from tfp_dprl.experiments import log_files
+from tfp_dprl.experiments.logs import log_files
 from tfp_dprl.replay import logs
 
 ACTION = tf.TensorSpec([], tf.int32)

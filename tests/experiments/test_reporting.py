@@ -13,7 +13,9 @@ from bsuite.logging import csv_load
 
 from tfp_dprl import environments, experiments
 from tfp_dprl.environments import names
-from tfp_dprl.experiments import aggregates, config, deep_sea, episode_log, results, scores
+from tfp_dprl.experiments import deep_sea
+from tfp_dprl.experiments.reports import aggregates, results, scores
+from tfp_dprl.experiments.runs import config, episode_log
 
 
 def write_run(folder, name, rows, *, agent="dqn", seed=0):

@@ -13,7 +13,9 @@ import tensorflow as tf
 from tensorboard.backend.event_processing import event_accumulator
 
 from tfp_dprl import experiments
-from tfp_dprl.experiments import RunConfig, checkpoints, collecting, config, files, training
+from tfp_dprl.experiments import RunConfig
+from tfp_dprl.experiments.loops import collecting
+from tfp_dprl.experiments.runs import checkpoints, config, files, training
 
 SMALL = RunConfig(
     "dqn", "deep_sea:size=3", episodes=400, until_solved=True, settings={"epsilon": 0.1}

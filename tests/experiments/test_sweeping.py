@@ -14,7 +14,8 @@ import psutil
 import pytest
 
 from tfp_dprl import cli, experiments
-from tfp_dprl.experiments import RunConfig, local_worker, remote_worker
+from tfp_dprl.experiments import RunConfig
+from tfp_dprl.experiments.sweeps import local_worker, remote_worker
 
 GOOD = RunConfig("dqn", "catch/0", episodes=30)
 BAD = RunConfig("dqn", "gym:Pendulum-v1")

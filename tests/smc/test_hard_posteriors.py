@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from benchmarks import smc_checks
+from benchmarks.inference import smc_checks
 from tests.smc import models
 from tfp_dprl import smc
 

@@ -26,15 +26,6 @@ class Choices(NamedTuple):
         return tf.reduce_sum(self.prior.log_prob(points), 1)
 
 
-class _Schedule(smc.AdaptiveSchedule):
-    """Keeps to the ESS target, except that the last stage allowed goes all the way."""
-
-    def _next_temperature(self, info: smc.Info, *arguments: tf.Tensor) -> Any:
-        temperature, _ = super()._next_temperature(info, *arguments)
-        is_forced = (info.num_stages == self.max_stages - 1) & (temperature < 1)
-        return tf.where(is_forced, 1.0, temperature), ~is_forced
-
-
 class Tempering:
     """Runs `smc.temper`, and keeps its diagnostics.
 
@@ -61,7 +52,11 @@ class Tempering:
             state, info = smc.temper(
                 state,
                 path,
-                schedule=_Schedule(target_ess=settings.target_ess, max_stages=settings.max_stages),
+                schedule=smc.AdaptiveSchedule(
+                    target_ess=settings.target_ess,
+                    max_stages=settings.max_stages,
+                    always_finish="last",
+                ),
                 resampling=smc.Resampling(
                     resample_threshold=settings.resample_threshold or 0.0,
                     resample_fn=self._choices.resample_fn,

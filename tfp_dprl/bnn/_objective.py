@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfp_dprl import _graph
+from tfp_dprl import _graph, _seeds
 from tfp_dprl.bnn import _descent
 from tfp_dprl.bnn._folds import NETWORKS_PER_FOLD
 from tfp_dprl.bnn._head import Head
@@ -51,8 +51,8 @@ class _Atoms(NamedTuple):
 
     def minibatch(self, members: int, size: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Picks atoms in proportion to each member's weights, by stratified sampling."""
-        jitter = tf.cast(tf.random.stateless_uniform([members * size], seed), tf.float64)
-        places = tf.searchsorted(self.edges, (np.arange(members * size) + jitter) / size, "right")
+        points = _seeds.stratified([members, size], seed) + np.arange(members, dtype=float)[:, None]
+        places = tf.searchsorted(self.edges, tf.reshape(points, [-1]), "right")
         rows = tf.reshape(tf.gather(self.rows, places), [members, size])
         return tf.gather(self.inputs, rows), tf.gather(self.targets, rows)
 

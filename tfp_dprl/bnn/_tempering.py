@@ -96,11 +96,11 @@ class Tempering:
         def batch(temperature: tf.Tensor, shape: list[int], seed: tf.Tensor) -> tuple[Data, Any]:
             """Rows, and the weight by which their log-likelihoods add up to the tempered total."""
             # Stratified in proportion to the powers: new rows come in as the temperature rises.
-            share = (old_mass + temperature * (all_mass - old_mass)) / shape[-1]
-            spots = (tf.range(float(shape[-1])) + tf.random.stateless_uniform(shape, seed)) * share
+            mass = old_mass + temperature * (all_mass - old_mass)
+            spots = tf.cast(_seeds.stratified(shape, seed), tf.float32) * mass
             spots = tf.where(spots < old_mass, spots, old_mass + (spots - old_mass) / temperature)
             rows = tf.minimum(tf.cast(spots, tf.int32), num_rows - 1)
-            return (tf.gather(data[0], rows), tf.gather(data[1], rows)), share
+            return (tf.gather(data[0], rows), tf.gather(data[1], rows)), mass / shape[-1]
 
         def log_prob(
             points: tf.Tensor, temperature: tf.Tensor, seed: tf.Tensor, evenly: Any = False
@@ -155,7 +155,12 @@ class Tempering:
             make_kernel_fn=make_kernel,
             num_moves=1,
             num_final_moves=FINAL_SWEEPS,
-            schedule=_Budget(target_ess=settings.target_ess, max_stages=settings.max_stages),
+            # Equal steps would skip the first orders of magnitude.
+            schedule=smc.AdaptiveSchedule(
+                target_ess=settings.target_ess,
+                max_stages=settings.max_stages,
+                always_finish="geometric",
+            ),
             progress=False,
             diagnose=False,
             seed=seed,
@@ -163,18 +168,3 @@ class Tempering:
 
 
 _shared = _graph.shared(Tempering)
-
-
-class _Budget(smc.AdaptiveSchedule):
-    """Finishes within `max_stages` by raising the temperature at least geometrically.
-
-    The equal steps of `always_finish` would skip the first orders of magnitude.
-    """
-
-    def _next_temperature(
-        self, info: smc.Info, log_weights: tf.Tensor, log_ratio: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        chosen, _ = super()._next_temperature(info, log_weights, log_ratio)
-        index, temperature = info.num_stages, info.temperature
-        least = temperature ** (1 - 1 / tf.cast(self.max_stages - index, temperature.dtype))
-        return tf.maximum(chosen, least), chosen >= least

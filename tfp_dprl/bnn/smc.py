@@ -104,8 +104,7 @@ class SmcFit(Fit):
         """Rows that came after the last moves show only in `log_weights`."""
         self._settings, self._data = settings, data
         self._state = smc.State.from_particles(points, log_weights=log_weights)
-        edges = np.cumsum(tf.nn.softmax(tf.cast(self._state.log_weights, tf.float64)))
-        rows = np.searchsorted(edges, (np.arange(len(points)) + 0.5) / len(points))
+        rows = weights.evened(self._state.log_weights)
         members = WeightSpace(model, settings.prior_scale).decode(tf.gather(points, rows))
         super().__init__(model, *members, info, model.typical_noise(*members, data[0]))
 

@@ -17,7 +17,7 @@ from tf_agents.utils import common
 from tfp_dprl import _seeds
 from tfp_dprl._checks import check_count, check_number
 from tfp_dprl._graph import require
-from tfp_dprl.experiments.collecting import frame_bytes
+from tfp_dprl.experiments.loops.collecting import frame_bytes
 from tfp_dprl.replay import history
 from tfp_dprl.replay.transitions import flat_rows
 from tfp_dprl.values.actions import Splitter, network_input_spec

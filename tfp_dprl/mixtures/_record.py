@@ -9,6 +9,7 @@ from scipy import special
 from tfp_dprl.mixtures import _partitions
 from tfp_dprl.mixtures._chain import Chain, choose
 from tfp_dprl.mixtures._moments import Base, Rows
+from tfp_dprl.smc import runs
 
 MAX_R_HAT = 1.1
 _TRACED = ("num_clusters", "concentration", "log_likelihood", "entropy")
@@ -44,9 +45,9 @@ class Draws(NamedTuple):
 def r_hats(traces: np.ndarray) -> dict[str, float]:
     """Each chain's two halves count as two chains."""
     half = traces.shape[1] // 2
-    halves = np.concatenate([traces[:, :half], traces[:, -half:]]) - traces[0, 0]
-    within, between = halves.var(1, ddof=1).mean(0), halves.mean(1).var(0, ddof=1)
-    ratios = np.sqrt(1 + between / np.maximum(within, 1e-20))
+    halves = np.concatenate([traces[:, :half], traces[:, -half:]])
+    draws = halves.reshape(-1, len(_TRACED))
+    ratios = runs.r_hat(np.zeros(len(draws)), draws, len(halves)).numpy()
     return dict(zip(_TRACED, ratios.tolist(), strict=True))
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfp_dprl import _constants as constants
+from tfp_dprl import _seeds
 from tfp_dprl._graph import repeat
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.store import TransitionStore
@@ -32,11 +33,8 @@ def draw_by_weight(weights: tf.Tensor, shape: list[Any], seed: tf.Tensor) -> tf.
 
 
 def _search(edges: tf.Tensor, shape: list[Any], seed: tf.Tensor) -> tf.Tensor:
-    size = shape[-1]
-    points = tf.range(size, dtype=tf.float64) + tf.random.stateless_uniform(
-        shape, seed, dtype=tf.float64
-    )
-    found = tf.searchsorted(edges, tf.reshape(points, [-1]) * edges[-1] / size, side="right")
+    points = tf.reshape(_seeds.stratified(shape, seed), [-1])
+    found = tf.searchsorted(edges, points * edges[-1], side="right")
     return tf.reshape(tf.minimum(found, tf.size(edges) - 1), shape)
 
 

@@ -56,9 +56,7 @@ def to_arviz(state: State, info: Info, row_log_likelihood_fn: Any = None) -> Any
       row_log_likelihood_fn: Maps the particles to `[particles, rows]`, for `loo` and `compare`.
     """
     log_weights = np.asarray(state.log_weights, np.float64).reshape(info.num_runs, -1)
-    size = log_weights.shape[1]
-    edges, spots = np.cumsum(tf.nn.softmax(log_weights), 1), (np.arange(size) + 0.5) / size
-    rows = np.stack([run * size + np.searchsorted(own, spots) for run, own in enumerate(edges)])
+    rows = np.stack([run * len(own) + weights.evened(own) for run, own in enumerate(log_weights)])
     terms = row_log_likelihood_fn and row_log_likelihood_fn(state.particles)
     result = _arviz.convert(dict(_named(state.particles)), terms, rows)
     result.posterior.attrs.update(_totals(state, info))

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_dprl._checks import check_count
+from tfp_dprl._checks import check_choice, check_count
 from tfp_dprl.smc import weights
 from tfp_dprl.smc.diagnostics import Info
 
@@ -27,16 +28,18 @@ class AdaptiveSchedule:
       max_stages: the cap. A run that is short of temperature 1 by then has failed.
       always_finish: treat the cap as a budget instead: step at least
         `(1 - temperature) / stages left`, and clear `info.met_ess_target` if that costs ESS.
+        With "geometric" the least steps have equal ratios. "last" forces only the last stage.
     """
 
     target_ess: float = 0.5
     max_stages: int = 200
-    always_finish: bool = False
+    always_finish: bool | Literal["geometric", "last"] = False
 
     def __post_init__(self) -> None:
         if not 0 < self.target_ess < 1:
             raise ValueError(f"target_ess is a fraction in (0, 1), got {self.target_ess}.")
         check_count("max_stages", self.max_stages, high=MAX_STAGES)
+        check_choice("always_finish", self.always_finish, (False, True, "geometric", "last"))
 
     def _next_temperature(
         self, info: Info, log_weights: tf.Tensor, log_ratio: tf.Tensor
@@ -51,10 +54,17 @@ class AdaptiveSchedule:
         )
         met_target = tf.constant(True)
         if self.always_finish:
-            least = remaining / tf.cast(self.max_stages - index, remaining.dtype)
+            least = self._least_step(temperature, tf.cast(self.max_stages - index, step.dtype))
             step, met_target = tf.maximum(step, least), step >= least
         finished = step >= remaining
         return tf.where(finished, tf.ones_like(step), temperature + step), met_target
+
+    def _least_step(self, temperature: tf.Tensor, stages_left: tf.Tensor) -> tf.Tensor:
+        if self.always_finish == "geometric":
+            step = temperature ** (1 - 1 / stages_left) - temperature
+        else:
+            step = (1 - temperature) / stages_left * (self.always_finish != "last")
+        return tf.where(stages_left > 1, step, 1 - temperature)
 
     def _target(self, info: Info) -> float | tf.Tensor:
         return self.target_ess

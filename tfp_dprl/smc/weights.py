@@ -1,7 +1,9 @@
 """Arithmetic on importance weights, in log space."""
 
 import math
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -40,6 +42,12 @@ def uniform_like(log_weights: tf.Tensor) -> tf.Tensor:
     """Equal, normalised log weights."""
     count = log_weights.shape[0]
     return tf.fill([count], tf.constant(-math.log(count), log_weights.dtype))
+
+
+def evened(log_weights: Any) -> np.ndarray:
+    """Systematic resampling without chance: equal weights keep every particle in its place."""
+    edges = np.cumsum(tf.nn.softmax(tf.cast(log_weights, tf.float64)))
+    return np.searchsorted(edges, (np.arange(len(edges)) + 0.5) / len(edges))
 
 
 def align(vector: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

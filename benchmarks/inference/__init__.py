@@ -1,0 +1,1 @@
+"""Networks, mixtures and the sampler, on data that are given."""

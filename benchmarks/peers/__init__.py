@@ -1,0 +1,1 @@
+"""Other libraries' agents. They run in an environment of their own."""

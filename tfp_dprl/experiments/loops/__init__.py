@@ -1,0 +1,1 @@
+"""An agent, an environment and the loop between them."""
