@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tfp_dprl import _constants as constants
 from tfp_dprl import _seeds
-from tfp_dprl.networks.mlp import OneHot, linear
+from tfp_dprl.networks.mlp import OneHot, linear, product
 from tfp_dprl.values.inputs import InputScale, Vectors
 
 _MAX_GRAM_ENTRIES = 2**22  # Over all actions: with more than 64, each gets fewer features.
@@ -85,7 +85,7 @@ class PseudoCounts(tf.Module):
 def project(features: tf.Tensor, directions: tf.Tensor) -> tf.Tensor:
     """`[batch, actions, draws]`, from `[features, actions, draws]`."""
     width, *rest = directions.shape
-    return tf.reshape(features @ tf.reshape(directions, [width, -1]), [-1, *rest])
+    return tf.reshape(product(features, tf.reshape(directions, [width, -1])), [-1, *rest])
 
 
 def products_by_choice(

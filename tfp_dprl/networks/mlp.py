@@ -21,6 +21,13 @@ class OneHot(NamedTuple):
     rest: Any = ()
 
 
+def product(rows: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    """`rows @ matrix`. XLA fuses a lone row's product into a loop that is ten times slower."""
+    if rows.shape[0] == 1:
+        return tf.matmul(tf.concat([rows, rows], 0), matrix)[:1]
+    return tf.matmul(rows, matrix)
+
+
 def linear(inputs: tf.Tensor | OneHot, weights: tf.Tensor, *, shared: bool = True) -> tf.Tensor:
     """Multiplies inputs by `[members, in, out]` weights, giving `[members, batch, out]`."""
     if isinstance(inputs, OneHot):
@@ -32,7 +39,7 @@ def linear(inputs: tf.Tensor | OneHot, weights: tf.Tensor, *, shared: bool = Tru
             outputs += linear(inputs.rest, weights[:, -inputs.rest.shape[-1] :], shared=shared)
         return outputs
     if weights.shape[0] == 1 and shared:
-        return tf.matmul(inputs, tf.squeeze(weights, 0))[None]
+        return product(inputs, tf.squeeze(weights, 0))[None]
     return tf.matmul(inputs, weights)
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfp_dprl import _seeds
 from tfp_dprl.networks import Mlp, Network
-from tfp_dprl.networks.mlp import linear
+from tfp_dprl.networks.mlp import linear, product
 from tfp_dprl.values.inputs import Vectors
 
 _VARIANCE_FLOOR = 1e-5
@@ -32,7 +32,7 @@ class DuelingMlp(Network):
         for weights, next_bias in zip(later[::2], later[1::2], strict=True):
             hidden, bias = tf.nn.relu(normalised(outputs + bias[:, None])), next_bias
             if weights.shape[0] == 1:  # XLA's batched products are slow, even for a batch of one.
-                outputs = tf.matmul(tf.squeeze(hidden, 0), tf.squeeze(weights, 0))[None]
+                outputs = product(tf.squeeze(hidden, 0), tf.squeeze(weights, 0))[None]
             else:
                 outputs = tf.matmul(hidden, weights)
         advantages, value = tf.split(
