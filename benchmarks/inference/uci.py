@@ -17,8 +17,7 @@ import pandas as pd
 
 import tfp_dprl as dprl
 
-PLAIN = [48, 48]  # The network of `fit_smc`, which "dp-plain" gives to `fit_dp`.
-METHODS = ["dp", "dp-plain", "smc", "ensemble", "dropout", "vi", "hmc", "gp"]
+METHODS = ["dp", "smc", "ensemble", "dropout", "vi", "hmc", "gp"]
 KEY = ["data", "method", "split"]
 
 
@@ -36,10 +35,9 @@ def read_split(folder, split):
 
 def score(folder, method, split):
     train, test = read_split(folder, split)
-    name, *is_plain = method.split("-")
-    fit_fn, options = getattr(dprl.bnn, f"fit_{name}"), {"network": PLAIN} if is_plain else {}
+    fit_fn = getattr(dprl.bnn, f"fit_{method}")
     start = time.process_time()
-    fit = fit_fn(*train, seed=split, progress=False, **options)
+    fit = fit_fn(*train, seed=split, progress=False)
     seconds = time.process_time() - start
     return dprl.bnn.evaluate(fit, *test) | {"seconds": seconds}
 
@@ -60,7 +58,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data-dir", type=pathlib.Path, required=True)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:3])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:2])
     parser.add_argument("--splits", type=int, choices=range(1, 21), default=20, metavar="1..20")
     parser.add_argument("--out", type=pathlib.Path, default=pathlib.Path("runs/uci.csv"))
     args = parser.parse_args()
