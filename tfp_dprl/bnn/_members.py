@@ -24,6 +24,8 @@ from tfp_dprl.distributions import FactoredDraw
 
 _STEPS = 2500, 6000
 _PATIENCE, _LEAST_STEPS = 2.5, 150
+_MOST_EXCESS = 0.5
+_DEGREES = 4  # Of the Student t that scores held-out errors, so that a few do not decide.
 _CLEARLY = 2.0  # Standard errors.
 
 
@@ -174,4 +176,15 @@ def _held_out_losses(
     means = outputs[..., : model.y.size]
     # The mean of a few networks errs by more than that of many, by a known amount.
     excess = means.var(0, ddof=1) * (1 / NETWORKS_PER_FOLD - 1 / num_members)
-    return np.sum(np.square(means.mean(0) - targets.numpy()) - excess, -1)
+    squares = np.square(means.mean(0) - targets.numpy())
+    # While the networks are still far apart, that difference of two large sums is mostly chance.
+    trusted = min(1, _MOST_EXCESS * squares.sum() / max(excess.sum(), 1e-30))
+    errors = squares - trusted * excess
+    if not model.varies:
+        return errors.sum(-1)
+    # The noise may still be improving once the mean has stopped, so both count, as in a log score.
+    logs = np.mean(model.split(tf.constant(outputs))[1], 0)
+    scaled = squares * errors.sum() / squares.sum() * np.exp(-2 * logs)
+    level = np.maximum(np.quantile(scaled, 0.63, axis=0), 1e-12)  # That t's scale, squared.
+    tails = (_DEGREES + 1) * np.log1p(scaled / (_DEGREES * level))
+    return np.sum(logs + (np.log(level) + tails) / 2, -1)
