@@ -26,8 +26,10 @@ demo: $(READY)
 test: $(READY)
 	$(PYTEST)
 
+# In two parts, since TensorFlow never frees what it has compiled.
 test-slow: $(READY)
-	$(PYTEST) -m slow --dist worksteal
+	$(PYTEST) -m slow --dist worksteal tests/agents
+	$(PYTEST) -m slow --dist worksteal --ignore tests/agents
 
 test-install: $(READY)
 	$(PYTEST) -m install --dist load

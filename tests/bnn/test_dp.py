@@ -75,6 +75,8 @@ def test_a_base_may_name_columns_or_be_examples(stated, expected):
 def test_a_base_with_an_unknown_column_is_refused():
     with pytest.raises(ValueError, match=r"columns \['site', 'dose'\].*'does'"):
         bnn.fit_dp(SITES, np.arange(20.0), base_distribution={"does": [1.0], "y": [0.0]})
+    with pytest.raises(ValueError, match="level or a gap that the data lack"):
+        bnn.fit_dp(SITES, np.arange(20.0), base_distribution={"site": ["east"], "y": [0.0]})
 
 
 @pytest.mark.parametrize(("class_weight", "chance"), [({"yes": 3}, 0.25), ("balanced", 0.5)])

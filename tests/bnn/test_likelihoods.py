@@ -10,7 +10,7 @@ from tensorflow_probability import distributions as tfd
 
 from tests.bnn.test_inputs import METHODS
 from tfp_dprl import bnn
-from tfp_dprl.bnn import _quantiles
+from tfp_dprl.bnn import _count_distributions, _quantiles
 
 QUICK = {"network": [16], "num_steps": 300, "seed": 0}
 RNG = np.random.default_rng(0)
@@ -90,7 +90,7 @@ def test_quantiles_of_a_mixture_are_scipys(dtype):
     rates = np.array([[0.01, 3, 40], [0.2, 9, 45]], dtype)
     cdfs = stats.poisson(rates).cdf(np.arange(99)[:, None, None]).mean(1)
     np.testing.assert_array_equal(
-        _quantiles.of_mixture(tfd.Poisson(rates, force_probs_to_zero_outside_support=True), 0.7),
+        _quantiles.of_mixture(_count_distributions.Poisson(rates), 0.7),
         (cdfs < 0.7).sum(0),
     )
 
@@ -107,6 +107,7 @@ def test_quantiles_of_a_mixture_are_scipys(dtype):
         (SHARE, {"exposure": np.ones(2000)}, "one of x's columns"),
         (SHARE, {"exposure": "dose"}, "exposure above 0"),
         (SHARE, {"exposure": "years", "likelihood": "beta"}, "log link"),
+        (SHARE.round(), {"offset": "years"}, "needs a likelihood"),
         (LINE > 0, {"offset": "years"}, "regression only"),
     ],
 )
@@ -133,3 +134,40 @@ def test_every_method_scales_with_the_exposure(fit_fn):
     fit = fit_fn(X[:100], y, exposure="years", **METHODS[fit_fn])
     means = fit.predict(pd.DataFrame({"dose": 0.0, "years": [1, 30]})).mean().numpy()
     assert means[1] == pytest.approx(30 * means[0], rel=1e-3)
+
+
+def test_a_trend_in_counts_is_followed_beyond_the_first_rows():
+    times = np.arange(40.0)
+    counts = np.random.default_rng(0).poisson(np.exp(0.15 * times))
+    fit = bnn.fit_dp(
+        times[:30],
+        counts[:30],
+        likelihood="poisson",
+        network=[],
+        concentration=0,
+        early_stopping=False,
+        seed=0,
+    )
+    assert np.mean(fit.predict([55.0]).mean()) == pytest.approx(np.exp(0.15 * 55), rel=0.5)
+    options = {"likelihood": "poisson", "network": [4], "num_final_moves": 400, "seed": 0}
+    fit = bnn.fit_smc(times[:12], counts[:12], num_moves=30, **options)
+    fit = fit.update(times[12:], counts[12:], seed=0)
+    assert np.mean(fit.predict([39.0]).mean()) == pytest.approx(np.exp(0.15 * 39), rel=0.2)
+
+
+@pytest.mark.parametrize("y", [RNG.poisson(1, 100), np.exp(RNG.normal(0, 1.5, 100))])
+def test_a_stated_prior_may_lie_far_above_the_data(y):
+    base = {"x": tfd.Uniform(5.0, 6.0), "y": [5000]}
+    options = {"base_distribution": base, "concentration": 100, "num_members": 6}
+    fit = bnn.fit_dp(np.linspace(0, 1, 100), y, network=[16], seed=0, **options)
+    assert fit.quantile([5.5], 0.5).numpy() == pytest.approx([5000], rel=0.3)
+
+
+def test_cdfs_hold_below_a_support_and_at_large_counts():
+    found = _quantiles.of_mixture(tfd.LogNormal([[1.0]], 2.0), 0.05)
+    np.testing.assert_allclose(found, stats.lognorm(2, scale=np.e).ppf(0.05), rtol=1e-4)
+    ours, y = _count_distributions.Poisson([[2e5]]), np.float32([199_000, 200_500])
+    np.testing.assert_allclose(ours.cdf(y)[0], stats.poisson(2e5).cdf(y), rtol=1e-3)
+    np.testing.assert_allclose(
+        ours.log_prob(y)[0], stats.poisson(2e5).logpmf(y.astype(float)), rtol=1e-3
+    )

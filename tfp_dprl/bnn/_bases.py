@@ -30,7 +30,7 @@ def reader(base: Any, x: Any, y_name: Any) -> Draw:
     columns = list(x.columns) if isinstance(x, pd.DataFrame) else []
     y_key = y_name if y_name in names and y_name not in columns else "y"
     others = [name for name in names if name != y_key]
-    is_whole = others == ["x"] and "x" not in columns
+    is_whole = others == ["x"] and ("x" not in columns or type(parts) in (list, tuple))
     if y_key not in names or not (is_whole or set(others) <= set(columns)):
         raise ValueError(
             "base_distribution must be a joint TFP distribution over (x, y), a pair (x, y) of "
@@ -123,6 +123,10 @@ class Examples(tfd.Distribution):
                 if not matches.any(-1).all():
                     raise ValueError(f"y must be one of {y_map.outcomes}.")
                 y = np.array(y_map.classes)[matches.argmax(-1)]
+            if np.isnan(self._model.x(x)).any():
+                raise ValueError(
+                    "x has a level or a gap that the data lack, so no network sees it."
+                )
             return self._model.pair(x, y)
         except ValueError as error:
             raise ValueError(f"base_distribution's samples are unlike the data: {error}") from None

@@ -36,6 +36,29 @@ class NegativeBinomial(tfd.NegativeBinomial):
         return tf.cast(tf.where(k < 0, zeros, values), self.dtype)
 
 
+def poisson_log_prob(counts: Any, log_rate: tf.Tensor) -> tf.Tensor:
+    """In float64 inside, for the same reason at large counts."""
+    k, logs = (tf.cast(value, tf.float64) for value in (counts, log_rate))
+    return tf.cast(k * logs - tf.exp(logs) - tf.math.lgamma(k + 1), log_rate.dtype)
+
+
+class Poisson(tfd.Poisson):
+    """TFP's, with a cdf that is flat between counts, and precise at large ones."""
+
+    @classmethod
+    def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> dict[str, Any]:
+        return tfd.Poisson.parameter_properties(dtype)
+
+    def _log_prob(self, x: tf.Tensor) -> tf.Tensor:
+        values = poisson_log_prob(tf.maximum(x, 0), self.log_rate_parameter())
+        return tf.where(x < 0, tf.constant(-math.inf, self.dtype), values)
+
+    def _cdf(self, x: tf.Tensor) -> tf.Tensor:
+        k, rate = (tf.cast(value, tf.float64) for value in (tf.floor(x), self.rate_parameter()))
+        values = tf.math.igammac(tf.maximum(k, 0) + 1, rate)
+        return tf.cast(tf.where(k < 0, tf.zeros_like(values), values), self.dtype)
+
+
 class RectifiedNormal(tfd.Distribution):
     """max(0, Normal(loc, scale)). `prob` is the mass at 0, and the density above it."""
 

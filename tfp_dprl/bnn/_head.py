@@ -11,7 +11,7 @@ from scipy import optimize, special
 from tfp_dprl.bnn._likelihoods import Beta, Likelihood, Own
 
 _MOST_GROWTH = 10.0  # Times the largest y: a limit on a member's mean, far from the data.
-_LOG_RANGE = 50.0
+LARGEST_LOG = 40.0  # Of any mean, so that its square is a float32.
 _MOST_ROWS = 2000
 
 
@@ -21,12 +21,12 @@ class Head:
 
     Attributes:
       shift, gain: One number for all those outputs, or one for each.
-      highest: A limit on predictions, before any offset, under a log link.
+      highest: A limit on predictions, before any offset, under a log link. No fit sees it.
     """
 
     shift: Any = (0.0,)
     gain: Any = (1.0,)
-    highest: float | None = None
+    highest: float | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def of(cls, likelihood: Likelihood, targets: np.ndarray, offsets: np.ndarray) -> "Head":
@@ -37,18 +37,25 @@ class Head:
             return cls(shift=tuple(special.logit(targets.mean(0)).tolist()))
         totals = np.where(targets.any(0), targets.sum(0), 0.5)
         means = totals / np.exp(offsets).sum()
-        highest = max((targets / np.exp(offsets)).max(), means.max())
-        return cls(shift=tuple(np.log(means).tolist()), highest=math.log(_MOST_GROWTH * highest))
+        head = cls(shift=tuple(np.log(means).tolist()), highest=math.log(means.max()))
+        return head.admitting(targets / np.exp(offsets))
 
     @classmethod
     def restore(cls, shift: Any = (0.0,), gain: Any = (1.0,), highest: Any = None) -> "Head":
         return cls(shift=tuple(shift), gain=tuple(gain), highest=highest)
 
+    def admitting(self, rates: np.ndarray) -> "Head":
+        """With any limit well above these y, at an offset of 0."""
+        if self.highest is None or rates.max() <= 0:
+            return self
+        highest = max(self.highest, math.log(_MOST_GROWTH * rates.max()))
+        return dataclasses.replace(self, highest=highest)
+
     def __call__(self, outputs: tf.Tensor, *, limited: bool) -> tf.Tensor:
         shift, gain = (tf.cast(values, outputs.dtype) for values in (self.shift, self.gain))
         outputs = shift + gain * outputs
         if limited and self.highest is not None:
-            return tf.clip_by_value(outputs, self.highest - _LOG_RANGE, self.highest)
+            return tf.clip_by_value(outputs, -LARGEST_LOG, self.highest)
         return outputs
 
 

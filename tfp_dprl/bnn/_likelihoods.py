@@ -112,8 +112,7 @@ class Poisson(Likelihood):
         return (y >= 0) & (y % 1 == 0)
 
     def log_prob(self, targets: tf.Tensor, outputs: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        counts, logs = (tf.cast(value, tf.float64) for value in (targets, outputs))
-        return tf.cast(counts * logs - tf.exp(logs) - tf.math.lgamma(counts + 1), outputs.dtype)
+        return _count_distributions.poisson_log_prob(targets, outputs)
 
     def sample(self, outputs: tf.Tensor, noise: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         # Two values are enough for the moments, and need no rejection sampler in the graph.
@@ -123,7 +122,7 @@ class Poisson(Likelihood):
         return tf.where(is_high, high, 0.0)
 
     def distribution(self, outputs: tf.Tensor, noise: tf.Tensor) -> tfd.Distribution:
-        return tfd.Poisson(log_rate=outputs, force_probs_to_zero_outside_support=True)
+        return _count_distributions.Poisson(log_rate=outputs)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -152,7 +152,7 @@ def fit_members(
 def _stopped(rounds: Iterator[_Round], has_prior: bool) -> _Round:
     """The round of least held-out loss. The descent ends once it is long past and clearly better.
 
-    Under a stated prior it is the last round that is not clearly worse than that. Only a fit
+    Under a stated prior it goes on, to the last round that is not clearly worse than that. Only a fit
     that has converged gives the prior its whole weight.
     """
     best = chosen = next(rounds)
@@ -161,7 +161,7 @@ def _stopped(rounds: Iterator[_Round], has_prior: bool) -> _Round:
         is_worse = gaps.sum() > _CLEARLY * np.sqrt(len(gaps)) * gaps.std()
         best = latest if gaps.sum() <= 0 else best
         chosen = latest if has_prior and not is_worse else chosen
-        if is_worse and latest.steps > max(_PATIENCE * best.steps, _LEAST_STEPS):
+        if is_worse and not has_prior and latest.steps > max(_PATIENCE * best.steps, _LEAST_STEPS):
             break
     return chosen if has_prior else best
 
@@ -187,4 +187,6 @@ def _held_out_losses(
     scaled = squares * errors.sum() / squares.sum() * np.exp(-2 * logs)
     level = np.maximum(np.quantile(scaled, 0.63, axis=0), 1e-12)  # That t's scale, squared.
     tails = (_DEGREES + 1) * np.log1p(scaled / (_DEGREES * level))
-    return np.sum(logs + (np.log(level) + tails) / 2, -1)
+    # The mean of y has no such tails to hide behind, so its squared error keeps a score too.
+    plain = np.log(errors.mean()) + errors / errors.mean()
+    return np.sum(logs + (np.log(level) + tails + plain) / 2, -1)

@@ -58,6 +58,15 @@ class Model:
         """Rows to be fitted."""
         return pair(self.x, self.y, x, y)
 
+    def admitting(self, inputs: tf.Tensor, targets: tf.Tensor) -> "Model":
+        """With limits on predictions that leave room for these further rows."""
+        values, y = targets.numpy().astype(float), self.y
+        if y.warp:
+            y = dataclasses.replace(y, warp=y.warp.admitting(values * y.scale + y.center))
+        if self.x.offset is not None:
+            values = values / np.exp(inputs[:, self.x.offset, None])
+        return dataclasses.replace(self, y=y, head=self.head.admitting(values))
+
     @property
     def is_regression(self) -> bool:
         return self.y.classes is None
@@ -140,7 +149,10 @@ class Model:
             return None
         outputs = self.outputs_in_chunks(parameters, inputs[:: len(inputs) // 500 + 1])
         members = self.y.distribution(*self.predicted(tf.cast(outputs, self.y.dtype), levels))
-        return tf.constant(np.median(members.stddev(), 1))
+        try:
+            return tf.constant(np.median(members.stddev(), 1))
+        except NotImplementedError:  # A user's distribution may have none.
+            return tf.fill([len(parameters), self.y.size], np.nan)
 
 
 def pair(x_map: Inputs, y_map: Targets, x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -11,7 +11,7 @@ from tfp_dprl import _tables
 from tfp_dprl._checks import check_choice, check_lengths
 from tfp_dprl.bnn import _architectures, _likelihoods, _noise, _survey
 from tfp_dprl.bnn._embedding import Embedded
-from tfp_dprl.bnn._head import Head
+from tfp_dprl.bnn._head import LARGEST_LOG, Head
 from tfp_dprl.bnn._inputs import Inputs
 from tfp_dprl.bnn._model import Model, pair
 from tfp_dprl.bnn._targets import Targets
@@ -66,8 +66,15 @@ def prepare(
     head, noise = Head(), None
     if y_map.has_link:
         y_map, head = _linked(y_map, y, offsets)
+        if not is_free and head.highest is not None:
+            head = dataclasses.replace(head, highest=LARGEST_LOG)
         noise = None if y_map.likelihood.has_noise else tf.ones([y_map.size])
     elif column is not None:
+        if outcome.likelihood is None and outcome.noise is None and _survey.are_counts(y):
+            raise ValueError(
+                'An offset on counts needs a likelihood: "negative_binomial" or "poisson" adds it '
+                'to the log of the mean, and "normal" to the mean.'
+            )
         scale = Targets.of(_tables.as_numbers(y, "y") - offsets, "regression").scale[0]
         y_map = dataclasses.replace(y_map, scale=[scale] * y_map.size)
         x_map = x_map.offset_in(None, scale)

@@ -16,6 +16,12 @@ def just_below(values: np.ndarray) -> np.ndarray:
     return np.where(values == 0, -np.finfo(values.dtype).tiny, np.nextafter(values, -np.inf))
 
 
+def cdf(members: tfd.Distribution, values: np.ndarray) -> np.ndarray:
+    """The mean over the first axis. Some of TFP's are NaN below their support."""
+    each = np.asarray(members.cdf(values))
+    return np.mean(np.where(np.isnan(each), values > 0, each), 0)
+
+
 def of_mixture(members: tfd.Distribution, probability: float) -> tf.Tensor:
     """The least float at which the mean of the cdfs on the first axis reaches `probability`.
 
@@ -26,7 +32,7 @@ def of_mixture(members: tfd.Distribution, probability: float) -> tf.Tensor:
     zeros, bits = np.zeros(members.batch_shape[1:], kind), np.finfo(kind).bits
 
     def is_short(values: np.ndarray) -> np.ndarray:
-        return np.mean(members.cdf(values), 0) < probability
+        return cdf(members, values) < probability
 
     is_negative = ~is_short(just_below(zeros))
     signs, found = np.where(is_negative, -1, 1).astype(kind), zeros.view(f"int{bits}")

@@ -63,7 +63,8 @@ def choose_warp(x: np.ndarray, y: Any) -> Warp | None:
     for origin, width in [(0.0, float(np.quantile(abs(y[y != 0]), 0.1))), (median, 2 * spread)]:
         values = np.arcsinh((y - origin) / width)
         most_noise = min(2 * _scales.robust_spread(values - np.median(values)), 2.5)
-        low, high = values.min() - np.ptp(values) / 2, values.max() + np.ptp(values) / 2
+        least, most = np.sort(values)[[2, -3]]  # A network may learn one wild value by heart.
+        low, high = least - (most - least) / 2, most + (most - least) / 2
         warp = Warp(origin=origin, width=width, low=low, high=high, most_noise=most_noise)
         scores[warp] = _likelihood(_errors(x, warp(some))) + warp.log_slopes(some).mean()
     return max(scores, key=scores.__getitem__)

@@ -33,6 +33,12 @@ class Warp:
     def __call__(self, y: np.ndarray) -> np.ndarray:
         return np.arcsinh((y - self.origin) / self.width)
 
+    def admitting(self, values: np.ndarray) -> "Warp":
+        """With limits well beyond these values, which are on its scale."""
+        margin = float(np.ptp(values)) / 2 + self.most_noise
+        low, high = float(values.min()) - margin, float(values.max()) + margin
+        return dataclasses.replace(self, low=min(self.low, low), high=max(self.high, high))
+
     def log_slopes(self, y: np.ndarray) -> np.ndarray:
         return -np.log(np.hypot(y - self.origin, self.width))
 

@@ -103,7 +103,8 @@ def fit_dp(
         model, weights, num_members, fold_seed, early_stopping=early_stopping, exact=stated
     )
     if stated:
-        folds = folds.with_prior(base.sample(_CHECKED_ATOMS, seed=check_seed), concentration)
+        examples = base.sample(_CHECKED_ATOMS, seed=check_seed)
+        model, folds = model.admitting(*examples), folds.with_prior(examples, concentration)
 
     prior = DirichletProcess(float(concentration), base, truncation)
     atom_size = inputs.shape[1:].num_elements() + targets.shape[1]

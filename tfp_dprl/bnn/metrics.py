@@ -62,7 +62,7 @@ def _ranks(fit: Fit, outputs: tf.Tensor, y: Any) -> tuple[np.ndarray, np.ndarray
     members = fit._members(outputs)
     values = _tables.as_numbers(y, "y").astype(_quantiles.float_type(members))
     less = _quantiles.just_below(values)
-    return np.mean(members.cdf(less), 0), np.mean(members.cdf(values), 0)
+    return _quantiles.cdf(members, less), _quantiles.cdf(members, values)
 
 
 def _coverages(below: np.ndarray, up_to: np.ndarray) -> np.ndarray:

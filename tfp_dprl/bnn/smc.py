@@ -126,6 +126,7 @@ class SmcFit(Fit):
         """
         model, settings, state = self._model, self._settings, self._state
         new, num_seen = model.pair(x, y), len(self._data[0])
+        model = model.admitting(*new)
         data = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), self._data, new)
         num_moved = num_seen - self.info.get("num_rows_since_move", 0)
         tempering = Tempering.of(model, settings, len(state.particles), len(data[0]))
