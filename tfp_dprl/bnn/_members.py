@@ -152,8 +152,8 @@ def fit_members(
 def _stopped(rounds: Iterator[_Round], has_prior: bool) -> _Round:
     """The round of least held-out loss. The descent ends once it is long past and clearly better.
 
-    Under a stated prior it goes on, to the last round that is not clearly worse than that. Only a fit
-    that has converged gives the prior its whole weight.
+    Under a stated prior it goes on, to the last round that is not clearly worse than that. Only
+    a fit that has converged gives the prior its whole weight.
     """
     best = chosen = next(rounds)
     for latest in rounds:

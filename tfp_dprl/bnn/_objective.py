@@ -16,7 +16,7 @@ from tfp_dprl.distributions import FactoredDraw
 
 Loss: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
-_LEVEL = 0.223  # Of normal noise, while the networks learn its factors.
+_LOG_LEVEL = -1.5  # Of normal noise, while the networks learn its factors.
 
 
 class _Atoms(NamedTuple):
@@ -136,9 +136,11 @@ def _default_loss(model: Model) -> Loss:
 
     def with_noise(targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         means, logs = model.split(outputs)
-        noise = tf.exp(logs) * (likelihood.noise if model.y.has_link else _LEVEL)
+        if model.y.has_link:
+            return -likelihood.log_prob(targets, means, likelihood.noise * tf.exp(logs))
         # Seitzer et al.'s (2022) beta-NLL at 1/2: plain NLL would neglect the noisy rows.
-        return -likelihood.log_prob(targets, means, noise) * tf.stop_gradient(noise)
+        noise = tf.exp(logs + _LOG_LEVEL)
+        return (tf.square((targets - means) / noise) / 2 + logs) * tf.stop_gradient(noise)
 
     if model.varies:
         return with_noise
