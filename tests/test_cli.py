@@ -106,8 +106,8 @@ def test_resume_finds_the_latest_folder_and_report_reads_it(main_job, monkeypatc
     ("agent", "environment", "steps", "tags"),
     [
         ("smc-dqn", "gym:CartPole-v1,max_episode_steps=5", 5, {"ess", "stages"}),
-        ("boot-dqn", "discounting_chain/0", 100, {"q_spread"}),
-        ("bb-dqn", "bandit_noise/0", 1, {"prior_mass"}),
+        ("boot-dqn", "bandit_noise/0", 1, {"q_spread"}),
+        ("bb-dqn", "discounting_chain/0", 100, {"prior_mass"}),
         ("dp-dqn-optimism", "memory_size/3", 3, {"prior_mass"}),
         ("smc-dqn-mcmc-only", "umbrella_distract/2", 20, {"q_spread"}),
         ("smc-dqn-naive-target", "catch_scale/0", 9, {"ess"}),
@@ -125,8 +125,7 @@ def test_other_agents_train_on_other_environments(agent, environment, steps, tag
     # The network itself has learnt the rewards: its TD errors there are far below them.
     rows, members = trained.store.read(tf.range(trained.store.size)), trained.policy.members
     here, ahead = (
-        np.mean(members.network(members.encoder(x)), 0)
-        for x in (rows.observation, rows.next_observation)
+        members.mean(members.encoder(x)).numpy() for x in (rows.observation, rows.next_observation)
     )
     goes_on, rewards = rows.discount.numpy() * ahead.max(1), rows.reward.numpy()
     errors = abs(rewards + 0.99 * goes_on - here[np.arange(len(here)), np.ravel(rows.action)])

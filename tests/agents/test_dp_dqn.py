@@ -173,6 +173,7 @@ def test_the_priors_mass_ahead_is_discounted_along_the_way_to_an_untried_action(
     np.testing.assert_allclose(mass[:, 1], [0, 0, 1], atol=0.05)
 
 
+@pytest.mark.slow
 def test_box_states_confine_the_prior():
     """Action 1 is never tried, so it has all of the prior's mass wherever that has any."""
     states = np.linspace(-4, 4, 41, dtype=np.float32)[:, None]
@@ -186,6 +187,7 @@ def test_box_states_confine_the_prior():
 
 
 @pytest.mark.parametrize("reward", [1.0, -1.0])
+@pytest.mark.slow
 def test_the_greedy_policy_does_not_prefer_an_untried_action(reward):
     agent = DpDqnAgent(*specs(actions=3), seed=0, concentration=100)
     for _ in range(10):
@@ -194,6 +196,7 @@ def test_the_greedy_policy_does_not_prefer_an_untried_action(reward):
     assert agent.policy.action(step_of(STATES)).action.numpy().tolist() == [1] * 3
 
 
+@pytest.mark.slow
 def test_undiscounted_returns_add_up():
     agent, states = DpDqnAgent(*specs((4,), actions=1), seed=0, gamma=1), np.eye(4, dtype="f")
     for _ in range(40):

@@ -26,6 +26,7 @@ def chain(rows=400):
     "kind",
     [DpDqnAgent, *(pytest.param(k, marks=pytest.mark.slow) for k in (SmcDqnAgent, BootDqnAgent))],
 )
+@pytest.mark.slow
 def test_fit_finds_the_values_and_shuns_the_untried_and_training_goes_on(kind):
     agent = kind(*specs((4,), actions=3, minimum=1), gamma=0.9, hidden_sizes=[32], seed=0)
     assert agent.fit(chain(), progress=False).loss < 0.1

@@ -15,6 +15,7 @@ STATES = np.eye(3, dtype=np.float32)
 @pytest.mark.parametrize(
     "kind", [DpDqnAgent, BootDqnAgent, pytest.param(SmcDqnAgent, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_every_member_learns_from_replay_of_another_policys_steps(kind):
     """Two steps, each paying 1 for action 1, with gamma 1/2. The agent's policies never act."""
     rng = np.random.default_rng(0)

@@ -102,6 +102,7 @@ def test_the_dqn_tutorials_loop_solves_deep_sea(kind):
 
 
 @pytest.mark.parametrize("kind", [DpDqnAgent, pytest.param(SmcDqnAgent, marks=slow)])
+@pytest.mark.slow
 def test_the_step_driver_on_batched_environments(kind):
     batch = batched_py_environment.BatchedPyEnvironment([real_deep_sea(6) for _ in range(3)], False)
     environment = in_tf(batch)

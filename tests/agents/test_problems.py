@@ -33,6 +33,7 @@ def learns_the_cue(agent, observe, answers, episodes=60):
 
 
 @BOTH
+@pytest.mark.slow
 def test_nested_observations_masks_and_int64_actions(kind):
     spec = {
         "parts": (
@@ -99,6 +100,7 @@ def test_a_contextual_bandit(kind):
     "kind", [BootDqnAgent, *(pytest.param(k, marks=slow) for k in (DpDqnAgent, SmcDqnAgent))]
 )
 @pytest.mark.parametrize("ends", [True, False], ids=["time limit", "endless"])
+@pytest.mark.slow
 def test_episodes_that_do_not_terminate_bootstrap(kind, ends):
     """A reward of 1 for ever is worth 1 / (1 - gamma), times `reward_scale_factor`."""
     settings = {"gamma": 0.75, "reward_scale_factor": 0.5, "redraw_period": 16}

@@ -54,6 +54,7 @@ def test_partial_fit_gives_the_fit_to_all_rows_so_far():
         pickle.loads(pickle.dumps(whole)).partial_fit(X, Y)
 
 
+@pytest.mark.slow
 def test_particles_learn_a_class_that_the_first_rows_lack():
     labels, options = np.where(Y > 1.5, "high", "low"), {"num_final_moves": 200}
     first = np.flatnonzero(labels == "low")[:30]

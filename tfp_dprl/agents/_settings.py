@@ -60,7 +60,7 @@ class Settings:
       redraw_period: Where episodes do not end, draw again every so many steps.
       refit_period: Within an episode, learn every so many steps, if `train` is given them.
       learning_rate: Of the default optimizer, AdamW.
-      weight_decay: Of that optimizer.
+      weight_decay: Of that optimizer. 0 also turns off the lasso on noisy inputs.
       batch_size: Stored transitions in a gradient step.
       new_share: The share of each minibatch that goes to the newest transitions, so that a
         discovery is learnt at once, however much came before it.
