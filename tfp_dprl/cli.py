@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:  # Most likely from the user's environment.
         if arguments.verbose:
             raise
-        from tfp_dprl.experiments.runs.running import describe_error
+        from tfp_dprl.experiments.run_folders.running import describe_error
 
         print(
             f"tfp-dprl: error: {describe_error(error)} (--verbose shows the traceback)",
@@ -218,7 +218,7 @@ def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     from tfp_dprl.experiments import run
-    from tfp_dprl.experiments.runs import running
+    from tfp_dprl.experiments.run_folders import running
 
     wanted, out = _wanted_run(arguments)
     try:
@@ -251,7 +251,7 @@ def _wanted_run(arguments: argparse.Namespace) -> tuple[Any, pathlib.Path]:
     """Its `RunConfig` and its folder. To resume, it may name settings that the run has dropped."""
     from tfp_dprl.environments.names import parse_assignment
     from tfp_dprl.experiments import RunConfig, agent_table
-    from tfp_dprl.experiments.runs import config, folders, upgrades
+    from tfp_dprl.experiments.run_folders import config, folders, upgrades
 
     agent, preset = arguments.agent, arguments.preset
     chosen = dict(map(parse_assignment, arguments.set))
@@ -277,7 +277,7 @@ def _wanted_run(arguments: argparse.Namespace) -> tuple[Any, pathlib.Path]:
 
 def _summary_in(out: pathlib.Path) -> dict[str, Any]:
     """Empty if there is no sound one."""
-    from tfp_dprl.experiments.runs import folders
+    from tfp_dprl.experiments.run_folders import folders
 
     try:
         return folders.read_summary(out)
@@ -299,7 +299,7 @@ def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
     from tfp_dprl.experiments.reports import results
-    from tfp_dprl.experiments.runs import config, folders, running
+    from tfp_dprl.experiments.run_folders import config, folders, running
 
     episodes = summary["episodes"]
     rows = [
@@ -336,7 +336,7 @@ def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
 
 
 def _evaluate(arguments: argparse.Namespace) -> int:
-    from tfp_dprl.experiments.runs import stored_runs
+    from tfp_dprl.experiments.run_folders import stored_runs
 
     try:
         print(_played(arguments) if arguments.from_data is None else _valued(arguments))
@@ -351,7 +351,7 @@ def _evaluate(arguments: argparse.Namespace) -> int:
 
 def _valued(arguments: argparse.Namespace) -> str:
     from tfp_dprl.experiments import evaluate_on_log
-    from tfp_dprl.experiments.runs import folders
+    from tfp_dprl.experiments.run_folders import folders
 
     if arguments.video:
         raise ValueError("--from-data plays no episode to record. Leave out --video.")
@@ -370,7 +370,7 @@ def _valued(arguments: argparse.Namespace) -> str:
 
 def _played(arguments: argparse.Namespace) -> str:
     from tfp_dprl.experiments import evaluate
-    from tfp_dprl.experiments.runs import folders
+    from tfp_dprl.experiments.run_folders import folders
 
     names = ("episodes", "seed", "video", "best", "max_steps")
     options = {name: getattr(arguments, name) for name in names}

@@ -27,8 +27,8 @@ from tf_agents.trajectories import time_step as ts
 from tf_agents.trajectories import trajectory
 
 from tfp_dprl import agents, experiments
-from tfp_dprl.experiments.runs import checkpoints, config
-from tfp_dprl.experiments.runs.training import Training
+from tfp_dprl.experiments.run_folders import checkpoints, config
+from tfp_dprl.experiments.run_folders.training import Training
 
 SPECS = (
     ts.time_step_spec(tensor_spec.BoundedTensorSpec([84, 84, 4], tf.uint8, 0, 255)),

@@ -20,8 +20,8 @@ from benchmarks.suite.measure import measure
 from benchmarks.suite.rows import ROWS
 from tfp_dprl import experiments
 from tfp_dprl.experiments import agent_table
-from tfp_dprl.experiments.runs import config
-from tfp_dprl.experiments.runs.training import Training
+from tfp_dprl.experiments.run_folders import config
+from tfp_dprl.experiments.run_folders.training import Training
 
 
 class Masked(gymnasium.Env):

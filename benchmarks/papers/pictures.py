@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from tfp_dprl import plots
 from tfp_dprl.experiments import deep_sea
-from tfp_dprl.experiments.runs import folders
+from tfp_dprl.experiments.run_folders import folders
 
 
 def curve_points(run):

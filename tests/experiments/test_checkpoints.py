@@ -4,7 +4,7 @@ import pathlib
 import pytest
 import tensorflow as tf
 
-from tfp_dprl.experiments.runs import checkpoints
+from tfp_dprl.experiments.run_folders import checkpoints
 
 
 def state(value):

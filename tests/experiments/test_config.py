@@ -5,7 +5,7 @@ import pytest
 
 from tfp_dprl import agents
 from tfp_dprl.experiments import RunConfig, agent_table, deep_sea, grid
-from tfp_dprl.experiments.runs import config
+from tfp_dprl.experiments.run_folders import config
 
 
 @pytest.mark.parametrize("preset", [None, "paper"])

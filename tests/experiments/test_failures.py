@@ -16,8 +16,8 @@ from tests.stored import make
 from tfp_dprl import _xla, cli, experiments
 from tfp_dprl.experiments import RunConfig
 from tfp_dprl.experiments.loops import collecting
-from tfp_dprl.experiments.runs import config
-from tfp_dprl.experiments.runs.training import Training
+from tfp_dprl.experiments.run_folders import config
+from tfp_dprl.experiments.run_folders.training import Training
 
 KEYS = ("water level", "höhe", "A/b.c-d", "a/b.c-d")
 

@@ -15,7 +15,7 @@ from tfp_dprl import environments, experiments
 from tfp_dprl.environments import names
 from tfp_dprl.experiments import deep_sea
 from tfp_dprl.experiments.reports import aggregates, results, scores
-from tfp_dprl.experiments.runs import config, episode_log
+from tfp_dprl.experiments.run_folders import config, episode_log
 
 
 def write_run(folder, name, rows, *, agent="dqn", seed=0):

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tfp_dprl import cli
 from tfp_dprl.experiments import RunConfig
-from tfp_dprl.experiments.runs import config, folders
-from tfp_dprl.experiments.runs.training import Training
+from tfp_dprl.experiments.run_folders import config, folders
+from tfp_dprl.experiments.run_folders.training import Training
 
 COMMAND = ["run", "boot-dqn", "gym:CartPole-v1", "--episodes", "8", "--frame-stack", "2"]
 COMMAND += ["--set", "num_members=2", "--set", "hidden_sizes=[8]"]

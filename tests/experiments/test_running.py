@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing import event_accumulator
 from tfp_dprl import experiments
 from tfp_dprl.experiments import RunConfig
 from tfp_dprl.experiments.loops import collecting
-from tfp_dprl.experiments.runs import checkpoints, config, files, training
+from tfp_dprl.experiments.run_folders import checkpoints, config, files, training
 
 SMALL = RunConfig(
     "dqn", "deep_sea:size=3", episodes=400, until_solved=True, settings={"epsilon": 0.1}

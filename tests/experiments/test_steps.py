@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfp_dprl import cli, experiments
 from tfp_dprl.experiments import RunConfig, agent_table
-from tfp_dprl.experiments.runs import config, running, training
+from tfp_dprl.experiments.run_folders import config, running, training
 
 BOTH_COLLECTORS = pytest.mark.parametrize("reference_env", [False, True], ids=["graph", "python"])
 SEA = RunConfig("dqn", "deep_sea:size=5")

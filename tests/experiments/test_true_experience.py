@@ -18,8 +18,8 @@ from tf_agents.trajectories import policy_step, trajectory
 from tests.support import FIRST, LAST
 from tfp_dprl import agents, environments
 from tfp_dprl.experiments import RunConfig, agent_table, dqn
-from tfp_dprl.experiments.runs import config
-from tfp_dprl.experiments.runs.training import Training
+from tfp_dprl.experiments.run_folders import config
+from tfp_dprl.experiments.run_folders.training import Training
 
 COPIES = 3
 Step = collections.namedtuple("Step", "seen action reward discount following")

@@ -15,7 +15,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from tests.stored import make
 from tfp_dprl import cli, experiments
-from tfp_dprl.experiments.runs import config, saved_models
+from tfp_dprl.experiments.run_folders import config, saved_models
 
 STORED = pathlib.Path(make.__file__).parent
 MODULE = """

@@ -15,7 +15,7 @@ from tests.stored.support import FOLDER, assert_agrees, edited, new_agent, prefi
 from tests.support import episode
 from tfp_dprl import _format, agents, cli, experiments, rl, stored
 from tfp_dprl.experiments import agent_table
-from tfp_dprl.experiments.runs import checkpoints, upgrades
+from tfp_dprl.experiments.run_folders import checkpoints, upgrades
 from tfp_dprl.stored import _checkpoints, _data, _states
 
 pytestmark = pytest.mark.filterwarnings("ignore:Migrated a|Dropped the")

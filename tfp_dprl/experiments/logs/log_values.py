@@ -11,7 +11,7 @@ from tf_agents.specs import tensor_spec
 from tfp_dprl import offline
 from tfp_dprl.experiments.logs import log_files
 from tfp_dprl.experiments.loops import playing
-from tfp_dprl.experiments.runs import files, folders, running, stored_runs
+from tfp_dprl.experiments.run_folders import files, folders, running, stored_runs
 from tfp_dprl.replay import logs
 
 _STARTS = 1000

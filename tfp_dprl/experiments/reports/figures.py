@@ -16,7 +16,7 @@ from tfp_dprl import plots
 from tfp_dprl.experiments import deep_sea
 from tfp_dprl.experiments.reports import scores
 from tfp_dprl.experiments.reports.results import Result, group_by
-from tfp_dprl.experiments.runs import config, files, folders
+from tfp_dprl.experiments.run_folders import config, files, folders
 
 
 def save(figure: Figure, path: pathlib.Path) -> None:

@@ -15,7 +15,7 @@ from tfp_dprl.experiments import deep_sea
 from tfp_dprl.experiments.loops import playing
 from tfp_dprl.experiments.reports import aggregates, results, scores
 from tfp_dprl.experiments.reports.results import Result, group_by
-from tfp_dprl.experiments.runs import config, files, running
+from tfp_dprl.experiments.run_folders import config, files, running
 
 PAGE = "report.md"
 _HEADING = "# tfp-dprl report"

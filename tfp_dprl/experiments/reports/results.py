@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_dprl.experiments.runs import config, episode_log, folders
+from tfp_dprl.experiments.run_folders import config, episode_log, folders
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfp_dprl.environments import names
 from tfp_dprl.experiments import agent_table, deep_sea
-from tfp_dprl.experiments.runs.config import RunConfig
+from tfp_dprl.experiments.run_folders.config import RunConfig
 
 MAX_RUNS = 100_000
 

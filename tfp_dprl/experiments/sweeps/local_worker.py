@@ -15,8 +15,8 @@ from typing import Any
 import cloudpickle
 
 from tfp_dprl.environments import names
-from tfp_dprl.experiments.runs.config import RunConfig
-from tfp_dprl.experiments.runs.running import describe_error, run
+from tfp_dprl.experiments.run_folders.config import RunConfig
+from tfp_dprl.experiments.run_folders.running import describe_error, run
 
 _DEFAULTS = {
     # Runs side by side go faster than threads within each.

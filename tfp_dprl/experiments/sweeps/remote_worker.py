@@ -12,8 +12,8 @@ import tempfile
 import threading
 from collections.abc import Iterator
 
-from tfp_dprl.experiments.runs import checkpoints, files, folders
-from tfp_dprl.experiments.runs.config import RunConfig, describe
+from tfp_dprl.experiments.run_folders import checkpoints, files, folders
+from tfp_dprl.experiments.run_folders.config import RunConfig, describe
 from tfp_dprl.experiments.sweeps import local_worker
 from tfp_dprl.experiments.sweeps.cluster_watch import ClusterWatch
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tfp_dprl import _progress
-from tfp_dprl.experiments.runs import config as configs
-from tfp_dprl.experiments.runs import files, folders, interrupts, running, upgrades
+from tfp_dprl.experiments.run_folders import config as configs
+from tfp_dprl.experiments.run_folders import files, folders, interrupts, running, upgrades
 from tfp_dprl.experiments.sweeps import local_worker, remote_worker
 from tfp_dprl.experiments.sweeps.cluster_watch import ClusterWatch
 

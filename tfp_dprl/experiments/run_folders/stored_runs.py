@@ -14,16 +14,17 @@ from tf_agents.specs import tensor_spec
 from tfp_dprl import _progress, _signatures
 from tfp_dprl._checks import check_count
 from tfp_dprl.environments import names
-from tfp_dprl.experiments.runs import checkpoints
-from tfp_dprl.experiments.loops import collecting
-from tfp_dprl.experiments.runs import config
-from tfp_dprl.experiments.runs import files
-from tfp_dprl.experiments.runs import folders
-from tfp_dprl.experiments.loops import playing
-from tfp_dprl.experiments.runs import running
-from tfp_dprl.experiments.runs import saved_models
-from tfp_dprl.experiments.runs import upgrades
-from tfp_dprl.experiments.runs.training import Training
+from tfp_dprl.experiments.loops import collecting, playing
+from tfp_dprl.experiments.run_folders import (
+    checkpoints,
+    config,
+    files,
+    folders,
+    running,
+    saved_models,
+    upgrades,
+)
+from tfp_dprl.experiments.run_folders.training import Training
 from tfp_dprl.replay import transitions as tr
 
 
@@ -126,7 +127,7 @@ def evaluate(
         played = stack.enter_context(playing.environment(task, run, seed))
         act = _policy(folder, summary, best, played, name)
         if video is not None:
-            from tfp_dprl.experiments.runs.videos import Video
+            from tfp_dprl.experiments.run_folders.videos import Video
 
             drawn = task.arguments | ({"render_mode": "rgb_array"} if renders else {})
             shown = playing.environment(dataclasses.replace(task, arguments=drawn), run, seed)

@@ -9,12 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfp_dprl import _progress
-from tfp_dprl.experiments.runs import checkpoints
-from tfp_dprl.experiments.runs import config
 from tfp_dprl.experiments import deep_sea
-from tfp_dprl.experiments.runs import episode_log
-from tfp_dprl.experiments.runs import files
-from tfp_dprl.experiments.runs import upgrades
+from tfp_dprl.experiments.run_folders import checkpoints, config, episode_log, files, upgrades
 
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"

@@ -17,19 +17,21 @@ import pandas as pd
 import tensorflow as tf
 
 import tfp_dprl
-from tfp_dprl.experiments.runs import artifacts
-from tfp_dprl.experiments.runs import checkpoints
 from tfp_dprl.experiments import deep_sea
-from tfp_dprl.experiments.runs import files
-from tfp_dprl.experiments.runs import folders
-from tfp_dprl.experiments.runs import interrupts
 from tfp_dprl.experiments.logs import log_files
-from tfp_dprl.experiments.runs import upgrades
-from tfp_dprl.experiments.runs.config import OF_ROOM, RunConfig, completed, describe
-from tfp_dprl.experiments.runs.episode_log import EpisodeLog
 from tfp_dprl.experiments.loops.loop import Evaluator, Loop, Progress
-from tfp_dprl.experiments.runs.training import Training
-from tfp_dprl.experiments.runs.watching import Watch
+from tfp_dprl.experiments.run_folders import (
+    artifacts,
+    checkpoints,
+    files,
+    folders,
+    interrupts,
+    upgrades,
+)
+from tfp_dprl.experiments.run_folders.config import OF_ROOM, RunConfig, completed, describe
+from tfp_dprl.experiments.run_folders.episode_log import EpisodeLog
+from tfp_dprl.experiments.run_folders.training import Training
+from tfp_dprl.experiments.run_folders.watching import Watch
 from tfp_dprl.replay import store
 
 RECENT_EPISODES = 100

@@ -9,9 +9,8 @@ import numpy as np
 
 from tfp_dprl import export
 from tfp_dprl.experiments import deep_sea
-from tfp_dprl.experiments.runs import files
-from tfp_dprl.experiments.runs import folders
-from tfp_dprl.experiments.runs.training import Training
+from tfp_dprl.experiments.run_folders import files, folders
+from tfp_dprl.experiments.run_folders.training import Training
 
 
 def write_policy(policy: Any, path: pathlib.Path) -> None:

@@ -11,10 +11,10 @@ from tf_agents.specs import tensor_spec
 
 from tfp_dprl import _progress, _seeds
 from tfp_dprl.environments import masks
-from tfp_dprl.experiments.runs import config
 from tfp_dprl.experiments.loops import playing
 from tfp_dprl.experiments.loops.trainer import Row
-from tfp_dprl.experiments.runs.training import Training
+from tfp_dprl.experiments.run_folders import config
+from tfp_dprl.experiments.run_folders.training import Training
 from tfp_dprl.values import actions
 
 _COMPARED_EPISODES = 20

@@ -4,7 +4,7 @@ import pathlib
 from collections.abc import Iterable
 from typing import Any
 
-from tfp_dprl.experiments.runs import files
+from tfp_dprl.experiments.run_folders import files
 
 EPISODES = "episodes.csv"
 BSUITE = "bsuite.csv"

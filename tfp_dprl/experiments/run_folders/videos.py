@@ -6,7 +6,7 @@ from typing import Any
 import imageio.v2 as imageio
 import numpy as np
 
-from tfp_dprl.experiments.runs import files
+from tfp_dprl.experiments.run_folders import files
 
 _MOST_FRAMES = 1000  # A GIF is held in memory until it is written.
 _SIDE = 320  # Pixels, for an observation that is drawn.

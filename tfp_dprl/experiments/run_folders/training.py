@@ -10,12 +10,11 @@ from tf_agents.specs import tensor_spec
 
 from tfp_dprl import stored
 from tfp_dprl.environments import loading, masks, names
-from tfp_dprl.experiments import agent_table
+from tfp_dprl.experiments import agent_table, deep_sea
 from tfp_dprl.experiments.loops import collecting
-from tfp_dprl.experiments.runs import config
-from tfp_dprl.experiments import deep_sea
 from tfp_dprl.experiments.loops.python_collector import PythonCollector
 from tfp_dprl.experiments.loops.trainer import Trainer, new_episode
+from tfp_dprl.experiments.run_folders import config
 
 
 class Training(Trainer, contextlib.AbstractContextManager["Training"]):

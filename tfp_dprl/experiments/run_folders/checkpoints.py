@@ -20,7 +20,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfp_dprl import _format, _progress
-from tfp_dprl.experiments.runs import files
+from tfp_dprl.experiments.run_folders import files
 
 FORMAT_VERSION = 3
 FOLDER = "checkpoint"

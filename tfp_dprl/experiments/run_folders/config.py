@@ -13,8 +13,7 @@ from typing import Any
 from tfp_dprl._checks import check_count
 from tfp_dprl.environments import names
 from tfp_dprl.environments.frame_stack import MAX_FRAMES
-from tfp_dprl.experiments import agent_table
-from tfp_dprl.experiments import deep_sea
+from tfp_dprl.experiments import agent_table, deep_sea
 
 OF_ROOM = ("capacity", "sliding_window")  # The settings that may change when a run is resumed.
 

@@ -1,0 +1,1 @@
+"""Run folders: playing, saving, resuming and using them."""
