@@ -152,7 +152,7 @@ class FittedValues(tf.Module):
         if self._descent().normalize:
             self._adapt_units(target, tf.sign(weight), self.rate(steps))
         self.descend(encoded, action, target, weight, steps, is_log, prior)
-        if self._descent().normalize and self._descent().weight_decay and self._is_adam:
+        if self._descent().normalize and self._is_adam:
             self._shrink(steps)
         self._follow(steps, is_log)
 

@@ -220,8 +220,11 @@ class Learner(tf.Module):
 
     def _note_size(self, rows: tf.Tensor) -> None:
         """By chance alone, all rows pull on a weight by this share of a minibatch's noise."""
-        batch = self._settings.batch_size
-        lasso = self.values.lasso.assign(constants.LASSO * tf.sqrt(batch / (batch + rows)))
+        batch, strength = (
+            self._settings.batch_size,
+            constants.LASSO * bool(self._settings.weight_decay),
+        )
+        lasso = self.values.lasso.assign(strength * tf.sqrt(batch / (batch + rows)))
         if self.exploration and self.exploration.optimism:
             self.exploration.ahead.lasso.assign(lasso)
 
