@@ -46,9 +46,8 @@ class Folds(NamedTuple):
         check_count("num_members", num_members)
         num_rows = len(weights)
         stops_early = early_stopping and num_rows >= _MIN_ROWS_TO_STOP_EARLY
-        num_folds = min(_FOLDS, num_rows) * (
-            num_rows > 1 and (stops_early or model.estimates_noise)
-        )
+        is_judged = num_rows > 1 and (stops_early or model.estimates_noise)
+        num_folds = min(_FOLDS, num_rows) if is_judged else 0
         judges = num_folds * NETWORKS_PER_FOLD
         total = max(num_members, judges) if stops_early and not exact else num_members + judges
         check_size(total, num_rows, "rows")

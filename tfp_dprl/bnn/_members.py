@@ -170,7 +170,7 @@ def _held_out_losses(
     model: Model, objective: Objective, outputs: np.ndarray, targets: tf.Tensor, num_members: int
 ) -> np.ndarray:
     """Roughly each row's loss under all the members, from the `outputs` of a few."""
-    if objective.loss or not (model.is_regression and not model.y.has_link):
+    if objective.loss or not model.is_regression or model.y.has_link:
         mean = tf.constant(outputs.mean(0, keepdims=True))
         return objective.row_losses(model, targets[None], mean)[0].numpy()
     means = outputs[..., : model.y.size]
