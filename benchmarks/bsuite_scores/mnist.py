@@ -20,8 +20,9 @@ def environment(name: str, seed: int) -> BsuiteEnvironment:
 
     images, labels = mnist_data()
     images = images.reshape(-1, 28, 28).astype(np.uint8).view(np.int8)  # As bsuite reads them.
+    family, number = name.split("/")  # Some ids differ in nothing but their random stream.
     with mock.patch.object(datasets, "load_mnist", return_value=((images, labels), None)):
-        made = bsuite.load(name.split("/")[0], {**sweep.SETTINGS[name], "seed": seed})
+        made = bsuite.load(family, {**sweep.SETTINGS[name], "seed": 100 * seed + int(number)})
     return BsuiteEnvironment(made)
 
 

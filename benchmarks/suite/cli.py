@@ -10,23 +10,19 @@ result is known by its label, row and seed, so after a change to the code choose
 import argparse
 import itertools
 import math
-import multiprocessing.connection
 import os
 import pathlib
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from benchmarks.suite import results, rows, runs, tables
-from benchmarks.suite.measure import Outcome
+from benchmarks.suite import results, rows, runs, tables, workers
 from benchmarks.suite.results import Key, Result
-from benchmarks.suite.workers import Worker
+from benchmarks.suite.workers import Run
 
 BASELINES = tables.PEER_FILE.with_name("suite.csv")
 _MOST_SEEDS = 1000
-
-Run = tuple[rows.Row, int]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -140,31 +136,11 @@ def _play(
         raise ValueError(f"The label {label!r} belongs to {min(others)}. Choose another.")
     due = [(r, s) for r, s in wanted if is_due(earlier.get((label, r.name, s)), r, *limits)]
     options.results.parent.mkdir(parents=True, exist_ok=True)
-    workers = [Worker(contender, options.library) for _ in due[: options.workers]]
-    try:
-        for count, ((row, seed), outcome) in enumerate(_outcomes(due, workers, limits), 1):
-            result = Result(label, str(contender), row.name, seed, row.budget, outcome)
-            results.append(options.results, result)
-            print(f"[{count}/{len(due)}] {_news(result)}", file=sys.stderr, flush=True)
-    finally:
-        for worker in workers:
-            worker.close()
-
-
-def _outcomes(
-    due: Sequence[Run], workers: Sequence[Worker], limits: tuple[bool, float]
-) -> Iterator[tuple[Run, Outcome]]:
-    waiting, idle = list(reversed(due)), list(workers)
-    busy: dict[Any, tuple[Worker, Run]] = {}
-    while waiting or busy:
-        while waiting and idle:
-            worker, run = idle.pop(), waiting.pop()
-            worker.send(*run, *limits)
-            busy[worker.connection] = worker, run
-        for connection in multiprocessing.connection.wait(busy):
-            worker, run = busy.pop(connection)
-            idle.append(worker)
-            yield run, worker.receive()
+    played = workers.outcomes(contender, options.library, due, limits, options.workers)
+    for count, ((row, seed), outcome) in enumerate(played, 1):
+        result = Result(label, str(contender), row.name, seed, row.budget, outcome)
+        results.append(options.results, result)
+        print(f"[{count}/{len(due)}] {_news(result)}", file=sys.stderr, flush=True)
 
 
 def _news(result: Result) -> str:

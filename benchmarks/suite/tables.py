@@ -6,6 +6,8 @@ import pathlib
 import statistics
 from collections.abc import Iterable, Sequence
 
+from tabulate import tabulate
+
 from benchmarks.suite.measure import Outcome
 from benchmarks.suite.results import Result
 
@@ -158,6 +160,5 @@ def _show(value: float | None, form: str = ".3f") -> str:
 
 
 def _markdown(lines: list[list[str]]) -> str:
-    lines = [lines[0], ["---"] * len(lines[0]), *lines[1:]]
-    cells = ([cell.replace("|", r"\|") for cell in line] for line in lines)
-    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
+    cells = [[cell.replace("|", r"\|") for cell in line] for line in lines]
+    return tabulate(cells, "firstrow", "github", disable_numparse=True) + "\n"

@@ -1,22 +1,24 @@
 """Single-threaded processes that import TensorFlow once, and then play run after run."""
 
-import contextlib
+import concurrent.futures
+import functools
 import gc
-import importlib
 import multiprocessing
 import os
 import pathlib
-import resource
-import signal
 import sys
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import pebble
 
 from benchmarks.suite import runs
 from benchmarks.suite.measure import Outcome
+from benchmarks.suite.rows import Row
 
-# TensorFlow never frees what it has compiled, so a process that has grown this far is replaced.
-_MOST_BYTES = 3 * 2**30
+Run = tuple[Row, int]
+
+_RUNS_EACH = 12  # TensorFlow never frees what it has compiled, so a process is then replaced.
 _ONE_THREAD = (
     "TF_NUM_INTRAOP_THREADS",
     "TF_NUM_INTEROP_THREADS",
@@ -25,73 +27,56 @@ _ONE_THREAD = (
 )
 
 
-class Worker:
-    """Plays a contender's runs in a process, which it starts whenever it has none.
+def outcomes(
+    contender: runs.Contender,
+    library: pathlib.Path | None,
+    due: Sequence[Run],
+    limits: tuple[bool, float],
+    count: int,
+) -> Iterator[tuple[Run, Outcome]]:
+    """Plays the runs in `count` processes, and yields each as it ends.
 
     Args:
       library: A folder with the `tfp_dprl` to play, in place of the one that Python would find.
+      limits: The last arguments of `runs.play`.
+
+    Raises:
+      ValueError: The contender cannot be prepared.
     """
-
-    connection: Connection
-
-    def __init__(self, contender: runs.Contender, library: pathlib.Path | None) -> None:
-        self._arguments = contender, library
-        self._process: Any = None
-
-    def send(self, *arguments: Any) -> None:
-        """Starts `runs.play` on these."""
-        if self._process is None or not self._process.is_alive():
-            # Before the start, since NumPy reads these as the process imports this module.
-            os.environ.update(dict.fromkeys(_ONE_THREAD, "1"))
-            context = multiprocessing.get_context("spawn")
-            self.connection, theirs = context.Pipe()
-            self._process = context.Process(
-                target=_serve, args=[theirs, *self._arguments], daemon=True
-            )
-            self._process.start()
-            theirs.close()
-        self.connection.send(arguments)
-
-    def receive(self) -> Outcome:
-        """Raises ValueError if the contender cannot be prepared."""
-        try:
-            answer, is_spent = self.connection.recv()
-        except (EOFError, ConnectionError):
-            self._process.join()
-            error = f"The worker's process ended with exit code {self._process.exitcode}."
-            return Outcome("failed", error=error)
-        if is_spent:
-            self.close()
-        if isinstance(answer, ValueError):
-            raise answer
-        return answer
-
-    def close(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process.join()
+    # Before the start, since NumPy reads these as a process imports this module.
+    os.environ.update(dict.fromkeys(_ONE_THREAD, "1"))
+    pool = pebble.ProcessPool(count, _RUNS_EACH, context=multiprocessing.get_context("spawn"))
+    try:
+        jobs = {pool.schedule(_play, [contender, library, *run, *limits]): run for run in due}
+        for job in concurrent.futures.as_completed(jobs):
+            try:
+                yield jobs[job], job.result()
+            except pebble.ProcessExpired as end:
+                error = f"The worker's process ended with exit code {end.exitcode}."
+                yield jobs[job], Outcome("failed", error=error)
+    finally:
+        pool.stop()
+        pool.join()
 
 
-def _serve(connection: Connection, contender: runs.Contender, library: pathlib.Path | None) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent deals with Ctrl-C.
+def _play(
+    contender: runs.Contender, library: pathlib.Path | None, row: Row, seed: int, *limits: Any
+) -> Outcome:
+    gc.collect()
+    return runs.play(_prepared(contender, library), row, seed, *limits)
+
+
+@functools.cache
+def _prepared(contender: runs.Contender, library: pathlib.Path | None) -> Callable[..., Outcome]:
     gc.set_threshold(100_000)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if sys.version_info >= (3, 12):
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     if library:
         sys.path.insert(0, str(library))
-    with contextlib.ExitStack() as stack, contextlib.suppress(EOFError):
-        try:
-            if contender.agent != runs.PSRL:
-                stack.enter_context(importlib.import_module("tfp_dprl.cli")._quiet())
-            prepared = runs.prepare(contender)
-        except Exception as error:
-            connection.recv()
-            connection.send((ValueError(f"Cannot play {contender}. {error}"), True))
-            return
-        gc.freeze()
-        while True:
-            outcome = runs.play(prepared, *connection.recv())
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            is_spent = peak * (1 if sys.platform == "darwin" else 1024) > _MOST_BYTES
-            connection.send((outcome, is_spent))
-            gc.collect()
+    try:
+        prepared = runs.prepare(contender)
+    except Exception as error:
+        raise ValueError(f"Cannot play {contender}. {error}") from None
+    gc.freeze()
+    return prepared

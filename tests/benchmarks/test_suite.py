@@ -111,7 +111,7 @@ def test_totals_weigh_rows_alike_and_count_a_miss_as_twice_the_budget():
 def test_a_comparison_takes_only_what_both_sides_have():
     ours = {n: [run("a", n, s, r)] for n, s, r in [("x", 100, 0.1), ("y", 50, 0.9), ("z", 7, 0)]}
     theirs = {"x": [run("b", "x", 200, 0.4)], "y": [run("b", "y", 400, status="stopped")]}
-    page = tables.comparison(ours, theirs)
+    page = " ".join(tables.comparison(ours, theirs).split())
     assert "| Steps, on 2 rows | 71 | 283 | 0.25 |" in page
     assert "| Regret, on 1 rows | 0.100 | 0.400 | 0.25 |" in page
 
@@ -123,7 +123,7 @@ def test_a_miss_beside_the_peer_counts_by_the_peers_budget():
         (55 * 200 * 25e9) ** (1 / 3)
     )
     page = tables.comparison({"box-pendulum": [run("a", "box-pendulum", None)]}, peer)
-    assert "| 40,000 | 3,500 |" in page
+    assert "| 40,000 | 3,500 |" in " ".join(page.split())
 
 
 def test_results_read_back_and_the_last_line_counts(tmp_path):
@@ -170,7 +170,7 @@ def test_the_command_resumes_patches_and_compares(tmp_path, capsys):
     # So firm a prior never learns where an action leads.
     patch = ["--constant", "benchmarks.suite.psrl._PSEUDO_COUNT=1e12", "--seeds", "0"]
     assert cli.main([*common, *patch, "--label", "firm", "--against", "psrl"]) == 0
-    assert "| Solved | 0% | 100% |" in capsys.readouterr().out
+    assert "| Solved | 0% | 100% |" in " ".join(capsys.readouterr().out.split())
     for wrong, message in [
         (["--label", "firm"], "belongs to psrl benchmarks"),
         (["--constant", f"{psrl.__name__}.NONE_SUCH=1"], "NONE_SUCH"),

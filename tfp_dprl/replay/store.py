@@ -15,7 +15,7 @@ DEFAULT_BYTES = 4 * 2**30
 _BYTES_PER_ROW = 40  # The scalar columns.
 _BYTES_PER_ENTRY = 8  # Of an action, at most.
 
-FULL = (
+_FULL = (
     "The transition store is full at {} transitions, and this experience was not added. "
     "Build the agent with a larger capacity=, or with sliding_window=True to forget the oldest. "
     "Its checkpoints load into either."
@@ -40,6 +40,7 @@ class TransitionStore(Numbered, tf.Module):
     Attributes:
       successor: For each row, that of the next step in its episode, or -1.
       priority: For each row, how much it should be sampled; 1 until it is set.
+      was_full: Gives whether the last `add` found no room.
     """
 
     def __init__(
@@ -74,6 +75,8 @@ class TransitionStore(Numbered, tf.Module):
         self.action = Resizable(action_spec.dtype, action_spec.shape)
         self.reward, self.discount, self.priority = (Resizable(tf.float32) for _ in range(3))
         self.successor = Resizable(tf.int32)
+        was_full = tf.Variable(False, trainable=False)
+        self.was_full = lambda: was_full  # It is not for checkpoints.
 
     @property
     def size(self) -> tf.Tensor:
@@ -103,7 +106,7 @@ class TransitionStore(Numbered, tf.Module):
             if self._counts_bytes and self.observations.pools:
                 used = self.num_rows * self._row_bytes + self.observations.bytes
                 has_room &= used <= DEFAULT_BYTES
-            with require(has_room | (total == 0), FULL, size):
+            with require(~self.was_full().assign(~has_room & (total > 0)), _FULL, size):
                 ids = tf.range(size, size + total)
         with self._room_for(ids, most):
             ids = tf.identity(ids)

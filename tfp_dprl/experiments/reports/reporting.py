@@ -9,6 +9,7 @@ import urllib.parse
 from collections.abc import Sequence
 
 import pandas as pd
+from tabulate import tabulate
 
 from tfp_dprl.environments import names
 from tfp_dprl.experiments import deep_sea
@@ -213,8 +214,4 @@ def _code(text: str) -> str:
 
 
 def _markdown(rows: Sequence[dict[str, str]]) -> str:
-    columns = list({key: None for row in rows for key in row})
-    cells = [columns, *([row.get(column, "") for column in columns] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+    return tabulate(rows, "keys", "github", disable_numparse=True)

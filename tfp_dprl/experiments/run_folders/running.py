@@ -32,9 +32,9 @@ from tfp_dprl.experiments.run_folders.config import OF_ROOM, RunConfig, complete
 from tfp_dprl.experiments.run_folders.episode_log import EpisodeLog
 from tfp_dprl.experiments.run_folders.training import Training
 from tfp_dprl.experiments.run_folders.watching import Watch
-from tfp_dprl.replay import store
 
 RECENT_EPISODES = 100
+FAILURE = "run_failure"  # An attribute of an error that ended a run: the cause, and its step.
 _LIMITS = ("episodes", "steps")
 _LONGEST_ERROR = 500  # Characters.
 
@@ -101,7 +101,8 @@ def run(
                 except Exception as error:
                     message = session.fail(error)
                     if type(error) is ValueError:
-                        raise ValueError(message) from error
+                        error.args = (message,)
+                    vars(error)[FAILURE] = message
                     raise
                 return session.finish()
 
@@ -251,13 +252,14 @@ class _Session:
         try:
             yield
         except tf.errors.OpError as error:
-            is_full = store.FULL.partition("{}")[0] in error.message
-            lacks_memory = isinstance(error, tf.errors.ResourceExhaustedError)
-            if not (is_full or lacks_memory) or not hasattr(self._training.agent, "store"):
+            if (store := getattr(self._training.agent, "store", None)) is None:
+                raise
+            is_full = bool(store.was_full())
+            if not (is_full or isinstance(error, tf.errors.ResourceExhaustedError)):
                 raise
             if self._training.refused:  # Otherwise it failed in mid-update.
                 self.save()
-            rows = int(self._training.agent.store.size)
+            rows = int(store.size)
             cause = "The transition store is full" if is_full else "Memory ran out"
             larger = "a larger --set capacity=N, or " * is_full
             raise ValueError(
