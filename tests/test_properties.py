@@ -14,7 +14,7 @@ from tfp_dprl import export
 from tfp_dprl.agents import BootDqnAgent, DpDqnAgent, SmcDqnAgent
 from tfp_dprl.replay.frames import Frames, FrameStream
 from tfp_dprl.rl import TransitionStore
-from tfp_dprl.values import actions
+from tfp_dprl.values import action_spaces
 
 
 def any_shape(rng):
@@ -106,7 +106,7 @@ def test_the_best_action_is_the_best_that_any_mask_allows(seed):
     sizes = np.ravel(spec.maximum - spec.minimum + 1)
     flags = [(rng.random([5, n]) < 0.5) | np.eye(n, dtype=bool)[rng.choice(n, 5)] for n in sizes]
     mask = tf.constant(np.concatenate(flags, 1), tf.float32)
-    space = actions.from_spec(spec, tf.TensorSpec([sum(sizes)]), lambda o: (o, o), 5)
+    space = action_spaces.from_spec(spec, tf.TensorSpec([sum(sizes)]), lambda o: (o, o), 5)
     values = tf.constant(rng.normal(size=[5, space.count]), tf.float32)
 
     best = space.in_spec(space.best(values, mask), [5]).numpy()

@@ -47,7 +47,9 @@ def outcomes(
     os.environ.update(dict.fromkeys(_ONE_THREAD, "1"))
     pool = pebble.ProcessPool(count, _RUNS_EACH, context=multiprocessing.get_context("spawn"))
     try:
-        jobs = {pool.schedule(_play, [contender, library, *run, *limits]): run for run in due}
+        jobs: dict[Any, Run] = {
+            pool.schedule(_play, [contender, library, *run, *limits]): run for run in due
+        }
         for job in concurrent.futures.as_completed(jobs):
             try:
                 yield jobs[job], job.result()

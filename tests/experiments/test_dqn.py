@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import Trajectory
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl.experiments import dqn
@@ -27,3 +28,21 @@ def test_a_narrow_integer_observation_acts_as_a_wide_one(dtype):
     expected = actions(tf.int32)
     assert len(np.unique(expected)) > 1
     np.testing.assert_array_equal(actions(dtype), expected)
+
+
+def test_a_return_of_several_steps_stops_at_a_time_limit():
+    """Episodes take turns in two states that never lead to each other, and only the second pays."""
+    specs = ts.time_step_spec(tf.TensorSpec([2])), tensor_spec.BoundedTensorSpec([], tf.int32, 0, 1)
+    agent = dqn.DqnAgent(*specs, seed=0, gamma=0.5, n_step_update=3, settings=dqn.DqnSettings())
+    kinds, states = np.tile([0, 1, 1, 1, 2], 160)[None], np.repeat(np.arange(160) % 2, 5)[None]
+    frames = Trajectory(
+        step_type=tf.constant(kinds, tf.int32),
+        observation=tf.one_hot(states, 2),
+        action=tf.constant(np.random.default_rng(0).integers(2, size=kinds.shape), tf.int32),
+        policy_info=(),
+        next_step_type=tf.constant(np.roll(kinds, -1), tf.int32),
+        reward=tf.constant(states * (kinds < 2), tf.float32),
+        discount=tf.ones(kinds.shape),
+    )
+    agent.train(frames)
+    np.testing.assert_allclose(agent._best_values(tf.eye(2)), [0, 2], atol=0.03)

@@ -9,7 +9,7 @@ from tests.support import specs
 from tfp_dprl import rl
 from tfp_dprl.learning.base_measures import BaseMeasure
 from tfp_dprl.replay import transitions as tr
-from tfp_dprl.values.actions import DiscreteActions
+from tfp_dprl.values.action_spaces import DiscreteActions
 
 tfd = tfp.distributions
 SEED = tf.constant([1, 2])

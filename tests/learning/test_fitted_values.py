@@ -11,7 +11,7 @@ from tfp_dprl.learning.fitted_values import Descent, FittedValues
 from tfp_dprl.learning.optimizers import AdamW
 from tfp_dprl.replay import sequences
 from tfp_dprl.rl import Transition
-from tfp_dprl.values.actions import DiscreteActions
+from tfp_dprl.values.action_spaces import DiscreteActions
 from tfp_dprl.values.q_functions import Encoder, QFunction
 
 STEP, ACTION = specs()

@@ -10,7 +10,7 @@ from tfp_dprl.learning.counts import PseudoCounts, Tally
 from tfp_dprl.learning.optimism import Optimism
 from tfp_dprl.policies import GreedyPolicy, ThompsonPolicy
 from tfp_dprl.policies.episodes import Episodes
-from tfp_dprl.values.actions import DiscreteActions
+from tfp_dprl.values.action_spaces import DiscreteActions
 from tfp_dprl.values.members import Members
 from tfp_dprl.values.q_functions import Encoder, QFunction, QNetwork
 

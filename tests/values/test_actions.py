@@ -9,14 +9,14 @@ import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
 from tfp_dprl import _constants as constants
-from tfp_dprl.values import actions as module
+from tfp_dprl.values import action_spaces
 
 OBSERVATION, SEED = tf.TensorSpec([1]), tf.constant([1, 2])
 BOX = BoundedTensorSpec([2], tf.float32, [-2, 10], [2, 11])
 
 
 def made(spec, observation=OBSERVATION, splitter=None, bins=5):
-    return module.from_spec(spec, observation, splitter, bins)
+    return action_spaces.from_spec(spec, observation, splitter, bins)
 
 
 def played(actions, stored):

@@ -5,7 +5,7 @@ from scipy import signal
 
 from tests import support
 from tfp_dprl import _constants as constants
-from tfp_dprl.values.actions import from_spec
+from tfp_dprl.values.action_spaces import from_spec
 from tfp_dprl.values.memory import Memory
 
 

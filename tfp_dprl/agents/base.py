@@ -29,9 +29,10 @@ from tfp_dprl.replay.frames import Frames
 from tfp_dprl.replay.resizable import Resizable
 from tfp_dprl.replay.sampling import stratified
 from tfp_dprl.replay.store import TransitionStore
-from tfp_dprl.values.actions import Splitter, from_spec
+from tfp_dprl.values.action_spaces import from_spec
 from tfp_dprl.values.q_functions import Encoded, Encoder, QFunction
 from tfp_dprl.values.recurrent import RecurrentTorso
+from tfp_dprl.values.splitters import Splitter
 
 
 class EnsembleAgent(Numbered, tf_agent.TFAgent):

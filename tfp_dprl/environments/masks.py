@@ -7,7 +7,7 @@ import numpy as np
 from tf_agents import specs
 
 from tfp_dprl.replay import history
-from tfp_dprl.values.actions import Splitter
+from tfp_dprl.values.splitters import Splitter
 
 STATE = "state"  # The key of an observation that is no Dict itself, beside its mask.
 

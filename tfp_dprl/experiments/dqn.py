@@ -20,7 +20,7 @@ from tfp_dprl._graph import require
 from tfp_dprl.experiments.loops.collecting import frame_bytes
 from tfp_dprl.replay import history
 from tfp_dprl.replay.transitions import flat_rows
-from tfp_dprl.values.actions import Splitter, network_input_spec
+from tfp_dprl.values.splitters import Splitter, network_input_spec
 
 _MAX_REPLAY_BYTES = 4 * 2**30
 _MAX_WEIGHTS = 10**8
@@ -185,9 +185,9 @@ class DqnAgent(tf.Module):
                 tf.int64,
             )
             rows = (starts + self._window) % capacity
-            sample = [column.sparse_read(rows) for column in self._replay]
+            sample = tf.nest.pack_sequence_as(chunk, [x.sparse_read(rows) for x in self._replay])
             with tf.summary.record_if(False):
-                loss = self._agent.train(tf.nest.pack_sequence_as(chunk, sample)).loss
+                loss = self._agent.train(sample, _within_one_episode(sample)).loss
             return step + 1, total_loss + loss
 
         steps = tf.math.count_nonzero(~chunk.is_boundary(), dtype=tf.int32)
@@ -202,6 +202,12 @@ class DqnAgent(tf.Module):
         starts = (chunk.step_type[:, 0] == ts.StepType.FIRST) & (earlier > 0)
         closed = tf.where(starts, ts.StepType.LAST, step_types.sparse_read(rows))
         step_types.scatter_update(tf.IndexedSlices(closed, rows))
+
+
+def _within_one_episode(windows: Any) -> tf.Tensor:
+    """0 for a window whose return would run past a time limit into the next episode, else 1."""
+    goes_on = tf.math.cumprod(windows.discount[:, :-2], 1) > 0
+    return tf.cast(~tf.reduce_any(goes_on & windows.is_boundary()[:, 1:-1], 1), tf.float32)
 
 
 class _Shifted(tf_policy.TFPolicy):

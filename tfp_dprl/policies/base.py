@@ -17,7 +17,8 @@ from tfp_dprl.policies.baseline import Baseline
 from tfp_dprl.policies.episodes import Episodes
 from tfp_dprl.replay import transitions as tr
 from tfp_dprl.replay.frames import FIRST, LAST
-from tfp_dprl.values.actions import Actions, DiscreteActions
+from tfp_dprl.values.action_spaces import DiscreteActions
+from tfp_dprl.values.actions import Actions
 from tfp_dprl.values.members import Members
 from tfp_dprl.values.memory import Memory, emptied
 from tfp_dprl.values.q_functions import QNetwork

@@ -15,7 +15,7 @@ from tfp_dprl.experiments.loops import playing
 from tfp_dprl.experiments.loops.trainer import Row
 from tfp_dprl.experiments.run_folders import config
 from tfp_dprl.experiments.run_folders.training import Training
-from tfp_dprl.values import actions
+from tfp_dprl.values import action_spaces
 
 _COMPARED_EPISODES = 20
 _MOST_RANDOM_STEPS = 5000
@@ -95,7 +95,9 @@ def _random_play(environment: Any, mask: str | None) -> playing.Act:
     spec, action_spec = tensor_spec.from_spec(
         (environment.observation_spec(), environment.action_spec())
     )
-    space = actions.from_spec(action_spec, spec, masks.splitter(mask, spec) if mask else None, 3)
+    space = action_spaces.from_spec(
+        action_spec, spec, masks.splitter(mask, spec) if mask else None, 3
+    )
     seeds = _seeds.Stream(0)
     draw = tf.function(
         lambda seen: space.in_spec(space.sample(seen, seeds()), [1]), autograph=False
