@@ -15,42 +15,36 @@ import time
 
 import pandas as pd
 import psutil
+from tabulate import tabulate
 
 ROOT = pathlib.Path(__file__).parents[2]
 MIB = 2**20
 
 
-def watch(command, log=None, until=None):
-    """Runs a command. Returns its seconds, usage and output, and samples of its progress.
-
-    It is stopped early once `until` holds for the episodes in `log`.
-    """
-    samples, is_stopped = [], False
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+def watch(command, log):
+    """Runs a command. Returns its seconds and usage, and samples of the episodes in `log`."""
+    samples = []
+    with tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
-        process = psutil.Popen([str(word) for word in command], stdout=output, stderr=errors)
+        process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=errors)
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            if log and log.exists() and (episodes := log.read_bytes().count(b"\n") - 1) > 0:
+            if log.exists() and (episodes := log.read_bytes().count(b"\n") - 1) > 0:
                 cpu, memory = sum(process.cpu_times()[:2]), process.memory_info().rss
-                is_news = not samples or episodes > samples[-1][0]
                 samples.append((episodes, time.perf_counter() - start, cpu, memory))
-                if until and is_news and (is_stopped := until(pd.read_csv(log, nrows=episodes))):
-                    process.kill()
             time.sleep(0.1)
         seconds = time.perf_counter() - start
-        output.seek(0)
         errors.seek(0)
-        if ended[1] and not is_stopped:
+        if ended[1]:
             sys.exit(f"{command} failed:\n{errors.read()[-2000:]}")
         samples = pd.DataFrame(samples, columns=["episode", "time", "cpu", "memory"])
-        return seconds, ended[2], output.read(), samples
+        return seconds, ended[2], samples
 
 
 def measure(*command):
     """Runs a command that writes a run folder. Returns its figures, episodes and samples."""
     with tempfile.TemporaryDirectory() as folder:
         out = pathlib.Path(folder, "run")
-        seconds, usage, _, samples = watch([*command, "--out", out], out / "episodes.csv")
+        seconds, usage, samples = watch([*command, "--out", out], out / "episodes.csv")
         episodes = pd.read_csv(out / "episodes.csv")
         solved = json.loads((out / "summary.json").read_text()).get("solved_episode")
     # The peer starts to learn, and so to compile, only once it has 128 transitions.
@@ -89,13 +83,8 @@ def cpu_per_step(episodes, samples, first, last):
 
 
 def show(title, rows):
-    print(f"\n## {title}\n\n| | {' | '.join(next(iter(rows.values())))} |")
-    print("|---" * (1 + len(next(iter(rows.values())))) + "|")
-    for name, row in rows.items():
-        cells = [
-            f"{x:,.{0 if x >= 100 else 1}f}" if isinstance(x, float) else x for x in row.values()
-        ]
-        print(f"| {name} | {' | '.join(map(str, cells))} |", flush=True)
+    lines = [{"": name} | row for name, row in rows.items()]
+    print(f"\n## {title}\n\n{tabulate(lines, 'keys', 'github', ',.1f')}", flush=True)
 
 
 def deep_sea(options):
@@ -109,7 +98,7 @@ def deep_sea(options):
         theirs = next(iter(rows.values()))
         for row in rows.values():
             both_solved = row["Solved"] == theirs["Solved"] == "yes"
-            row["Times as fast"] = theirs["Process, s"] / row["Process, s"] if both_solved else ""
+            row["Times as fast"] = theirs["Process, s"] / row["Process, s"] if both_solved else None
         show(f"Deep Sea 30, seed {seed}", rows)
 
 
@@ -136,36 +125,6 @@ def lunar_lander(options):
         show(f"LunarLander, {steps:,} steps, seed {seed}", rows)
 
 
-def race(command, level):
-    """The steps and CPU time that a command takes until its last 10 returns average `level`."""
-
-    def reached(episodes):
-        return episodes["return"].rolling(10).mean() >= level
-
-    with tempfile.TemporaryDirectory() as folder:
-        log = pathlib.Path(folder, "run", "episodes.csv")
-        usage = watch([*command, "--out", log.parent], log, lambda x: reached(x).any())[1]
-        episodes = pd.read_csv(log, nrows=log.read_bytes().count(b"\n") - 1)
-    steps = episodes["steps"].cumsum()[reached(episodes)]
-    return {
-        "Steps": f"{steps.iloc[0]:,}" if len(steps) else "never",
-        "CPU, s": usage.ru_utime + usage.ru_stime,
-        "Mean return, last 10": episodes["return"][-10:].mean(),
-    }
-
-
-def continuous(options):
-    commands = {
-        "Stable-Baselines3's SAC": lambda task: [*peer_command(options, "sb3"), task],
-        "dp-dqn": lambda task: [sys.executable, "-m", "tfp_dprl", "run", "dp-dqn", f"gym:{task}"],
-    }
-    for task, level in [("MountainCarContinuous-v0", 90), ("Pendulum-v1", -200)]:
-        for seed in options.seeds:
-            flags = ["--seed", seed, "--steps", options.steps]
-            rows = {name: race([*make(task), *flags], level) for name, make in commands.items()}
-            show(f"{task}, until a return of {level}, seed {seed}", rows)
-
-
 def flat(options):
     short, long = options.length, 10 * options.length
     for seed in options.seeds:
@@ -183,19 +142,6 @@ def flat(options):
         show(f"dp-dqn on {options.environment}, seed {seed}", rows)
 
 
-def long(options):
-    """Noisy rewards never merge, so the store keeps growing."""
-    rows, flags = {}, ["--episodes", 10_000, "--checkpoint-seconds", "inf"]
-    for agent in sorted({"dp-dqn", "smc-dqn"} & set(options.agents)):
-        _, episodes, samples = ours(agent, "deep_sea_stochastic:size=10", *flags)
-        row = rows[agent] = {}
-        for end in (1000, 10_000):
-            seconds = episodes["seconds"][end - 200 : end]
-            row[f"ms an episode at {end:,}"] = 1000 * seconds.mean()
-            row[f"MiB at {end:,}"] = samples[samples["episode"] < end]["memory"].iloc[-1] / MIB
-    show("Stochastic Deep Sea 10, long past its solution", rows)
-
-
 def smc(options):
     print("\n## Logistic regression\n", flush=True)
     command = [sys.executable, "-m", "benchmarks.inference.smc_speed"]
@@ -203,7 +149,7 @@ def smc(options):
 
 
 def main():
-    every = (deep_sea, lunar_lander, continuous, flat, smc, long)
+    every = (deep_sea, lunar_lander, flat, smc)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -212,9 +158,9 @@ def main():
     add = parser.add_argument
     add("--most-episodes", type=int, default=2500, help="the same for our agents, in deep_sea")
     agents = ["dp-dqn", "smc-dqn", "boot-dqn", "dqn"]
-    add("--agents", nargs="+", default=agents, help="in deep_sea and long")
-    add("--seeds", type=int, nargs="+", default=[0], help="in the first four parts")
-    add("--steps", type=int, default=20_000, help="in lunar_lander and continuous")
+    add("--agents", nargs="+", default=agents, help="in deep_sea")
+    add("--seeds", type=int, nargs="+", default=[0], help="in the first three parts")
+    add("--steps", type=int, default=20_000, help="in lunar_lander")
     add("--length", type=int, default=10_000, help="the steps that flat plays ten times")
     # Its episodes have one length, so the cost of each is always spread over as many steps.
     add("--environment", default="gym:benchmarks.suite.tasks:Reach-v0", help="in flat")
