@@ -30,6 +30,17 @@ def test_help_does_not_import_tensorflow():
     assert "tensorflow" not in done.stderr
 
 
+def test_without_tf_agents_it_says_how_to_install_them():
+    script = "import sys, tfp_dprl.cli; sys.modules['tf_agents'] = None; tfp_dprl.cli.main()"
+    done = subprocess.run([sys.executable, "-c", script, "list"], capture_output=True, text=True)
+    assert "pip install --no-deps tf-agents" in done.stderr
+
+
+def test_an_unknown_gymnasium_id_is_told_of_modules(capsys):
+    assert cli.main(["run", "dp-dqn", "gym:Tower-v0"]) == 2
+    assert "gym:MODULE:ID" in capsys.readouterr().err
+
+
 @pytest.fixture(scope="module")
 def main_job(tmp_path_factory):
     """The command as a user runs it, where an earlier run has taken the default name."""

@@ -75,7 +75,7 @@ def test_evaluate_scores_the_policy_and_films_it(run, tmp_path, capsys):
     assert cli.main(command) == 0
     returns = json.loads((run[0] / "evaluation.json").read_text())["returns"]
     mean, error = np.mean(returns), np.std(returns, ddof=1) / 200**0.5
-    assert f"{mean:.4g} +- {error:.2g}" in capsys.readouterr().out
+    assert f"{mean:.4g} +- {error:.4g}" in capsys.readouterr().out
     assert abs(mean - 5 * 5 / 3) < 3 * error  # Door 2, or a third of the time door 1.
     assert [frame.flat[0] for frame in imageio.mimread(tmp_path / "a.gif")] == [*range(0, 240, 40)]
     again = experiments.evaluate(run[0], video=tmp_path / "a.mp4")

@@ -108,6 +108,8 @@ def test_a_masked_action_is_never_taken_and_never_ranks_first(counts):
 def test_observations_of_the_wrong_shape_are_named():
     with pytest.raises(ValueError, match="Expected observations of shape"):
         made(GreedyPolicy, np.eye(3)).q_values(np.ones(3))
+    with pytest.raises(ValueError, match="takes a TimeStep, not a ndarray"):
+        made(GreedyPolicy, np.eye(3)).action(np.eye(3))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
 from tfp_dprl._checks import check_count, check_number
@@ -35,8 +36,10 @@ def check_time_steps(time_step_spec: ts.TimeStep) -> None:
         )
     if not isinstance(time_step_spec, ts.TimeStep):
         raise ValueError(
-            f"time_step_spec must be a TimeStep, like env.time_step_spec(); got {time_step_spec}."
+            f"time_step_spec must be a TimeStep, like env.time_step_spec(); got {time_step_spec}. "
+            "environments.from_gym gives a Gymnasium environment such specs."
         )
+    time_step_spec = tensor_spec.from_spec(time_step_spec)
     if tf.nest.is_nested(time_step_spec.reward) or time_step_spec.reward.shape.rank:
         raise ValueError(f"The reward must be one number, got the spec {time_step_spec.reward}.")
     leaves = tf.nest.flatten(time_step_spec.observation)

@@ -109,8 +109,8 @@ class EnsembleAgent(Numbered, tf_agent.TFAgent):
         self._add_format_number()
         settings = _settings.resolve(self._settings_type, settings, overrides, type(self).__name__)
         assert settings is not None
-        specs = time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         _specs.check_time_steps(time_step_spec)
+        specs = time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         _specs.check_arguments(
             gamma, n_step_update, reward_scale_factor, return_scale, num_environments, replay_size
         )

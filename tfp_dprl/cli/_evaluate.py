@@ -49,7 +49,7 @@ def _played(arguments: argparse.Namespace) -> str:
         arguments.folder, environment=arguments.env, progress=True, **options
     )
     error = result["standard_error"]
-    spread = "" if error is None else f" +- {error:.2g} (standard error)"
+    spread = "" if error is None else f" +- {error:.4g} (standard error)"
     rows = [
         ("Mean return", f"{result['mean_return']:.4g}{spread}"),
         ("Played", f"{len(result['returns']):,} episodes, {sum(result['steps']):,} steps"),

@@ -96,7 +96,7 @@ def _closing_summary(summary: dict[str, Any], out: pathlib.Path) -> str:
         part = min(max(episodes // 10, 1), running.RECENT_EPISODES)
         first, last = returns.head(part).mean(), returns.tail(part).mean()
         means = f"{last:.4g} over the last {part} episodes, {first:.4g} over the first {part}"
-        rows.append(("Mean return", means))
+        rows.append(("Return while exploring", means))
     if summary["unfinished_return"] is not None:
         rows.append(("Unfinished episode", f"return {summary['unfinished_return']:.4g} so far"))
     for label, key in [

@@ -70,9 +70,11 @@ def make(arguments: dict[str, Any]) -> Any:
             return gym.make(**arguments)
     except Exception as error:
         given = ", ".join(f"{key}={value!r}" for key, value in arguments.items() if key != "id")
+        is_unknown = isinstance(error, gymnasium.error.NameNotFound) and ":" not in arguments["id"]
+        hint = " If a module of yours registers it, name it as gym:MODULE:ID." * is_unknown
         raise ValueError(
             f"Cannot make gym:{arguments['id']}{given and ' with '}{given}. "
-            f"{type(error).__name__}: {error}"
+            f"{type(error).__name__}: {error}{hint}"
         ) from error
 
 

@@ -1,14 +1,18 @@
 """Runs, evaluations, sweeps and reports: what the `tfp-dprl` command does, as functions."""
 
-from tfp_dprl.experiments.logs.log_values import evaluate_on_log
-from tfp_dprl.experiments.loops.in_memory import Trained, train
-from tfp_dprl.experiments.loops.loop import Progress
-from tfp_dprl.experiments.reports.reporting import report
-from tfp_dprl.experiments.run_folders.config import RunConfig
-from tfp_dprl.experiments.run_folders.running import run
-from tfp_dprl.experiments.run_folders.stored_runs import evaluate, load_agent
-from tfp_dprl.experiments.sweeps.grids import grid
-from tfp_dprl.experiments.sweeps.sweeping import Outcome, sweep
+from tfp_dprl._stack import require_tf_agents
+
+require_tf_agents()
+
+from tfp_dprl.experiments.logs.log_values import evaluate_on_log  # noqa: E402
+from tfp_dprl.experiments.loops.in_memory import Trained, train  # noqa: E402
+from tfp_dprl.experiments.loops.loop import Progress  # noqa: E402
+from tfp_dprl.experiments.reports.reporting import report  # noqa: E402
+from tfp_dprl.experiments.run_folders.config import RunConfig  # noqa: E402
+from tfp_dprl.experiments.run_folders.running import run  # noqa: E402
+from tfp_dprl.experiments.run_folders.stored_runs import evaluate, load_agent  # noqa: E402
+from tfp_dprl.experiments.sweeps.grids import grid  # noqa: E402
+from tfp_dprl.experiments.sweeps.sweeping import Outcome, sweep  # noqa: E402
 
 __all__ = [
     "Outcome",

@@ -122,6 +122,11 @@ class EnsemblePolicy(Numbered, tf_policy.TFPolicy):
         self, time_step: ts.TimeStep, policy_state: Any = (), seed: Any = None
     ) -> policy_step.PolicyStep:
         """As for any `TFPolicy`. `seed` is not used, and `policy_state` only with `memory`."""
+        if not hasattr(time_step, "step_type"):
+            raise ValueError(
+                f"action takes a TimeStep, not a {type(time_step).__name__}. Wrap a batch of "
+                "observations with tf_agents.trajectories.restart(observations, batch_size)."
+            )
         # TFPolicy's own checks and reset logic cost more than the network does.
         return self._action(time_step, policy_state, seed)
 
@@ -221,16 +226,17 @@ def one_each(state: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
 def _conform(values: Any, spec: Any, name: str, outer_rank: int = 1) -> Any:
     """Converts a nest to the spec's dtypes, after checking its shapes."""
     leaves = []
-    for leaf, leaf_spec in zip(
+    for leaf, leaf_spec, leaf_name in zip(
         nest_utils.flatten_up_to(spec, values, check_types=False),
         tf.nest.flatten(spec),
+        tr.leaf_names(spec, name),
         strict=True,
     ):
         leaf = tf.convert_to_tensor(leaf)
         if not leaf.shape.is_compatible_with([None] * outer_rank + leaf_spec.shape):
             raise ValueError(
-                f"Expected {name} of shape {['batch'] * outer_rank} + "
-                f"{leaf_spec.shape.as_list()}, got {leaf.shape}."
+                f"Expected {leaf_name} of shape {['batch'] * outer_rank} + "
+                f"{leaf_spec.shape.as_list()}, got {leaf.shape}. Even one row needs a batch axis."
             )
         leaves.append(leaf if leaf.dtype == leaf_spec.dtype else tf.cast(leaf, leaf_spec.dtype))
     return tf.nest.pack_sequence_as(spec, leaves)
