@@ -204,6 +204,24 @@ def test_tf_agents_tools_carry_the_state(agent, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_learnt_cue_is_kept_while_training_goes_on():
+    agent = DpDqnAgent(STEP, ACTION, memory=True, seed=0)
+    task = environments.load("gym:Cued-v0", batch_size=3)
+    buffer = buffer_for(agent, task)
+    run = common.function(
+        DynamicStepDriver(task, agent.collect_policy, [buffer.add_batch], num_steps=12).run
+    )
+    for chunk in range(100):
+        run()
+        agent.train(buffer.gather_all())
+        buffer.clear()
+        state = agent.policy.get_initial_state(2)
+        for step in steps():
+            action, state, _ = agent.policy.action(step, state)
+        assert chunk < 20 or action.numpy().tolist() == CUES.tolist(), chunk
+
+
+@pytest.mark.slow
 def test_it_learns_from_a_compiled_step_driver_that_drops_the_state_on_several_environments():
     task = environments.load("gym:Cued-v0", batch_size=3)
     agent = DpDqnAgent(task.time_step_spec(), task.action_spec(), memory=True, seed=0)

@@ -215,7 +215,7 @@ class FittedValues(tf.Module):
         Adam divides a gradient by its noise, so this is the square-root lasso (Belloni et al.,
         2011): an input keeps its weights if the data's pull on them is significant.
         """
-        if (penalties := self.function.penalties()) is None:
+        if (penalties := self.function.penalties(self.noise)) is None:
             return
         weights, rate = self.online.head[0], self._descent().learning_rate
         sizes = tf.sqrt(tf.reduce_mean(tf.square(weights), -1, keepdims=True))

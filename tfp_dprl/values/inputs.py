@@ -139,8 +139,8 @@ class InputScale(tf.Module):
         """The entries of the observation itself."""
         return vectors
 
-    def penalties(self) -> tf.Tensor:
-        """How readily each entry is taken to be irrelevant."""
+    def penalties(self, noise: tf.Tensor) -> tf.Tensor:
+        """How readily each entry is taken to be irrelevant. `noise` is that of `FittedValues`."""
         return self.restlessness
 
     def _as_one_hot(self, observation: Any) -> OneHot | None:
@@ -189,8 +189,9 @@ class ScaleWithHistory(InputScale):
         """The other entries."""
         return vectors.rest if isinstance(vectors, OneHot) else vectors[:, -self.history.size :]
 
-    def penalties(self) -> tf.Tensor:
-        past = tf.fill([self.history.size], constants.HISTORY_LASSO)
+    def penalties(self, noise: tf.Tensor) -> tf.Tensor:
+        # Once the targets are fitted, nothing pulls on a cue's weights, and shrinking erases them.
+        past = tf.fill([self.history.size], constants.HISTORY_LASSO * tf.sqrt(noise))
         return tf.concat([self.restlessness, past], 0)
 
 
