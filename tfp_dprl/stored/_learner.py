@@ -16,6 +16,7 @@ from tfp_dprl.stored._values import Blueprint
 from tfp_dprl.values.torsos import UsersTorso
 
 _ROUNDS = (500, 1000, 2000, 4000)  # Gradient steps, in each of which the rate falls to 0.
+_WITHOUT_DATA = (*_ROUNDS, 8000)  # Then the fit is all that the agent keeps.
 
 
 class Counters(NamedTuple):
@@ -96,7 +97,7 @@ def take_values(
     if not store.size:
         _guess_scales(agent, states)
     # An update sets the scales, the counts and the draws. The second sees nearly the right values.
-    for rounds in [_ROUNDS[:1], _ROUNDS] if store.size else [_ROUNDS]:
+    for rounds in [_ROUNDS[:1], _ROUNDS] if store.size else [_WITHOUT_DATA]:
         if store.size:
             agent.data.ended.assign(True)
             agent._compiled_learn(bool(store.observations.is_one_hot))

@@ -18,7 +18,6 @@ from tfp_dprl.stored._values import OldValues
 from tfp_dprl.values.actions import Actions
 
 _MOST_STATES, _MOST_ENTRIES, _BLOCK_ENTRIES = 2**15, 2**26, 2**22
-_RANDOM_STATES = 4096
 
 
 def in_store(store: TransitionStore, actions: Actions) -> States:
@@ -56,7 +55,7 @@ def buffered(checkpoint: Checkpoint, spec: Any) -> Any:
 def at_random(values: OldValues, actions: Actions) -> States:
     """Within the ranges that the old agent had seen, and more often near the usual values."""
     specs, rng = tf.nest.flatten(actions.input_spec), np.random.default_rng(0)
-    count = min(_RANDOM_STATES, _most(actions))
+    count = _most(actions)
     ranges = np.split(np.stack(values.ranges), np.cumsum(values.widths)[:-1], 1)
 
     def leaf(spec: Any, ends: np.ndarray) -> np.ndarray:
