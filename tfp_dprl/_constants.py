@@ -15,7 +15,8 @@ TRACE_RATES = 1.0, 1.0, 0.5, 1 / 8, 1 / 48, 0.0  # How far each stage moves to t
 CHANNELS = 32  # The most that a leaf of the observation has.
 HISTORY_GAIN = 0.1  # Of the history in a network's input, beside the observation.
 HISTORY_WEIGHT = 0.04  # Likewise in the counts.
-HISTORY_LASSO = 0.5  # The history's share of `LASSO`, times the misfit's share of the deviation.
+HISTORY_LASSO = 0.5  # The history's share of `LASSO`,
+CUE_FLOOR = 0.08  # which leaves its strongest entry weights of this root mean square.
 WINDOW = 64  # Steps through which a recurrent torso's gradient flows,
 WINDOWS = 8  # and how many such sequences make a gradient step.
 

@@ -215,11 +215,12 @@ class FittedValues(tf.Module):
         Adam divides a gradient by its noise, so this is the square-root lasso (Belloni et al.,
         2011): an input keeps its weights if the data's pull on them is significant.
         """
-        if (penalties := self.function.penalties(self.noise)) is None:
+        if (penalties := self.function.penalties()) is None:
             return
         weights, rate = self.online.head[0], self._descent().learning_rate
         sizes = tf.sqrt(tf.reduce_mean(tf.square(weights), -1, keepdims=True))
         cuts = steps * rate * self.lasso * penalties[:, None]
+        cuts = tf.where(self.function.input_scale.is_spared(sizes), 0.0, cuts)
         weights.assign(weights * tf.nn.relu(1 - tf.math.divide_no_nan(cuts, sizes)))
 
     def _adapt_units(self, target: tf.Tensor, weight: tf.Tensor, rate: tf.Tensor) -> None:

@@ -139,9 +139,13 @@ class InputScale(tf.Module):
         """The entries of the observation itself."""
         return vectors
 
-    def penalties(self, noise: tf.Tensor) -> tf.Tensor:
-        """How readily each entry is taken to be irrelevant. `noise` is that of `FittedValues`."""
+    def penalties(self) -> tf.Tensor:
+        """How readily each entry is taken to be irrelevant."""
         return self.restlessness
+
+    def is_spared(self, sizes: tf.Tensor) -> tf.Tensor:
+        """Which entries the lasso leaves alone, given their weights' `[..., entries, 1]` sizes."""
+        return tf.constant(False)
 
     def _as_one_hot(self, observation: Any) -> OneHot | None:
         if isinstance(observation, OneHot):
@@ -189,10 +193,17 @@ class ScaleWithHistory(InputScale):
         """The other entries."""
         return vectors.rest if isinstance(vectors, OneHot) else vectors[:, -self.history.size :]
 
-    def penalties(self, noise: tf.Tensor) -> tf.Tensor:
-        # Once the targets are fitted, nothing pulls on a cue's weights, and shrinking erases them.
-        past = tf.fill([self.history.size], constants.HISTORY_LASSO * tf.sqrt(noise))
+    def penalties(self) -> tf.Tensor:
+        past = tf.fill([self.history.size], constants.HISTORY_LASSO)
         return tf.concat([self.restlessness, past], 0)
+
+    def is_spared(self, sizes: tf.Tensor) -> tf.Tensor:
+        # As a cue's weights shrink, later layers grow to make up for it, until one step of Adam
+        # can undo the cue. A floor under every entry would keep the irrelevant ones too.
+        present, past = tf.split(sizes, [-1, self.history.size], -2)
+        is_strongest = past >= tf.reduce_max(past, -2, keepdims=True)
+        is_spared = is_strongest & (past < constants.CUE_FLOOR)
+        return tf.concat([tf.zeros_like(present, tf.bool), is_spared], -2)
 
 
 def _joined(present: Vectors, past: tf.Tensor) -> Vectors:

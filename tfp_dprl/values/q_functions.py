@@ -147,11 +147,11 @@ class QFunction(tf.Module):
             return inputs.written_out(batch.vectors, self.num_inputs)
         return batch.raw
 
-    def penalties(self, noise: tf.Tensor) -> tf.Tensor | None:
+    def penalties(self) -> tf.Tensor | None:
         """Those of `InputScale`, for each row of the head's first weights, where that is known."""
         if not self._is_known or (self.torso is not None and not self._takes_history):
             return None
-        penalties = self.input_scale.penalties(noise)
+        penalties = self.input_scale.penalties()
         if self.torso is None:
             return penalties
         return tf.pad(penalties[-self.input_scale.history.size :], [[self.torso.size, 0]])
