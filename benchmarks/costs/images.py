@@ -85,8 +85,11 @@ def stock():
 
 
 def ours(kind):
-    torso, ratio = tf.keras.Sequential(torso_layers()), UPDATES / LENGTH
-    agent = kind(*SPECS, torso=torso, batch_size=BATCH, steps_per_transition=ratio, seed=0)
+    """With `min_steps`, since by default an update makes more steps while there are few data."""
+    pace = {"steps_per_transition": UPDATES / LENGTH, "min_steps": UPDATES}
+    agent = kind(
+        *SPECS, torso=tf.keras.Sequential(torso_layers()), batch_size=BATCH, seed=0, **pace
+    )
     return agent.collect_policy, agent.train
 
 
