@@ -38,6 +38,7 @@ def main():
     ours = ours.drop_duplicates(["row", "seed"], keep="last")
     met, ours["steps"] = ours["steps"].notna(), ours["steps"].fillna(ours["played"])
     peer = pd.read_csv(BENCHMARKS / "results/tuned-peer.csv")
+    peer = peer[peer["row"].isin(TITLES)]
 
     figure = Figure(figsize=(8, 3.3), layout="constrained")
     ax = figure.add_subplot(xscale="log", xlabel="environment steps to learn the task")
