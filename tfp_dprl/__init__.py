@@ -6,7 +6,7 @@ Subpackages load on first use, so importing this package does not import TensorF
 import importlib
 from types import ModuleType
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "agents",

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.utils import common
 
-from tests.stored import make_newer
+from tests.stored import make_newer, make_stateful
 from tfp_dprl import agents, bnn, environments, experiments
 
 RUNS = {
@@ -83,6 +83,7 @@ def main(folder):
         expected[name] = fit.functions(X).numpy().tolist()
     (folder / "expected.json").write_text(json.dumps(expected), encoding="utf-8")
     make_newer.write(folder / "newer")
+    make_stateful.write(folder / "stateful")
 
 
 if __name__ == "__main__":
