@@ -9,7 +9,7 @@ INSTALL ?= $(BIN)/python -m pip install --quiet
 PYTEST := TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 OMP_NUM_THREADS=1 \
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: setup demo test test-slow test-install lint api quick suite benchmark
+.PHONY: setup demo test test-medium test-slow test-install lint api quick suite benchmark
 
 setup: $(READY)
 
@@ -25,6 +25,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(PYTEST)
+
+test-medium: $(READY)
+	$(PYTEST) -m "medium and not slow"
 
 # In two parts, since TensorFlow never frees what it has compiled.
 test-slow: $(READY)

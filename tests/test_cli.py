@@ -57,6 +57,7 @@ def main_job(tmp_path_factory):
     return done, home / "runs/dp-dqn_deep_sea-0_seed-2_2"
 
 
+@pytest.mark.medium
 def test_a_run_shows_plain_progress_a_summary_and_nothing_else(main_job):
     done, folder = main_job
     bars = [line for line in done.stderr.splitlines() if line.strip()]
@@ -85,6 +86,7 @@ print("goals:", env.bsuite_info()["denoised_return"])
 """
 
 
+@pytest.mark.medium
 def test_the_policy_needs_tensorflow_alone_and_reaches_the_goal_in_bsuite(main_job):
     command = [sys.executable, "-c", PLAY_WITH_TENSORFLOW_ALONE, str(main_job[1] / "policy")]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -96,11 +98,13 @@ def summary_tags(folder):
     return set(events.Tags()["tensors"])
 
 
+@pytest.mark.medium
 def test_tensorboard_gets_the_posteriors_diagnostics(main_job):
     wanted = {"Episode/return", "Losses/loss", "Posterior/q_spread", "Posterior/prior_mass"}
     assert wanted <= summary_tags(main_job[1])
 
 
+@pytest.mark.medium
 def test_resume_finds_the_latest_folder_and_report_reads_it(main_job, monkeypatch, capsys):
     folder = main_job[1]
     monkeypatch.chdir(folder.parents[1])

@@ -39,6 +39,7 @@ def test_a_fits_constant_column(dtype):
     )
 
 
+@pytest.mark.medium
 @MODES
 @pytest.mark.parametrize("concentration", [None, 0.0, 2.0])
 def test_a_count_of_zero(run, concentration):

@@ -121,6 +121,7 @@ def test_the_thompson_export_holds_a_draw_in_its_state_and_takes_a_seed_for_each
     np.testing.assert_array_equal(later["action"], best[state - 1, np.arange(40)])
 
 
+@pytest.mark.medium
 def test_served_decisions_have_the_exported_probabilities(agent, tmp_path):
     """So a bandit's log, weighted by them, gives the value of another policy."""
     best, weights = choices(agent, POINTS)
@@ -144,6 +145,7 @@ def test_served_decisions_have_the_exported_probabilities(agent, tmp_path):
     assert abs(weighted.mean() - (points[:, 0].mean() + 3)) < 3 * weighted.std() / 100
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     "action",
     [
@@ -170,6 +172,7 @@ def test_other_actions_have_a_distribution(action, tmp_path):
         np.testing.assert_allclose(chances["probabilities"], found.prob(taken), atol=1e-6)
 
 
+@pytest.mark.medium
 def test_the_stock_policy_saver_takes_both_policies(agent, tmp_path):
     for name in ("policy", "collect_policy"):
         policy_saver.PolicySaver(getattr(agent, name)).save(str(tmp_path / name))
@@ -182,6 +185,7 @@ def test_the_stock_policy_saver_takes_both_policies(agent, tmp_path):
     np.testing.assert_array_equal(loaded.action(step).action, expected)
 
 
+@pytest.mark.medium
 def test_the_greedy_policy_converts_to_tflite(agent, tmp_path):
     export.save_tflite(agent.policy, tmp_path / "policy.tflite")
     run = Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner("action")
@@ -190,6 +194,7 @@ def test_the_greedy_policy_converts_to_tflite(agent, tmp_path):
         export.save_tflite(agent.collect_policy, tmp_path / "other.tflite")
 
 
+@pytest.mark.medium
 def test_a_trained_export_leaves_the_store_out_and_needs_tensorflow_alone(tmp_path):
     spec = {"x": tf.TensorSpec([3]), "mask": tf.TensorSpec([2], tf.int32)}
     agent = DpDqnAgent(
@@ -216,6 +221,7 @@ def test_a_trained_export_leaves_the_store_out_and_needs_tensorflow_alone(tmp_pa
     assert found == greedy(agent, {"x": POINTS, "mask": mask}).tolist() and set(found[30:]) == {1}
 
 
+@pytest.mark.medium
 def test_any_key_gives_an_argument(tmp_path):
     keys = ["a b", "a-b", "a.b", "a/b", "a_b", "A_b", "höhe", "水", "火", "", "x:0"]
     spec = {key: tf.TensorSpec([]) for key in keys}

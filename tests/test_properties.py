@@ -66,6 +66,7 @@ def transitions_by_hand(walk):
         yield entries(states, t), *step, later, (*steps, None)[t + 1]
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("seed", range(12))
 def test_the_store_holds_each_step_once_for_any_spec_and_chunks(seed):
     rng = np.random.default_rng(seed)
@@ -118,6 +119,7 @@ def test_the_best_action_is_the_best_that_any_mask_allows(seed):
     assert np.all(space.permits(mask, space.sample(mask, tf.constant([seed, 0]))))
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("seed", range(6))
 def test_an_agent_for_any_specs_acts_within_them_and_its_export_acts_alike(seed, tmp_path):
     rng = np.random.default_rng(seed)

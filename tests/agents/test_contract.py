@@ -24,6 +24,7 @@ def play(agent, episodes):
     return actions, agent.q_values(STATES).numpy()
 
 
+@pytest.mark.medium
 @KINDS
 def test_graph_mode_loss_checkpoints_and_seeds(kind, tmp_path):
     """In one test, since building an agent's graph takes longer than all of these."""
@@ -60,6 +61,7 @@ def test_graph_mode_loss_checkpoints_and_seeds(kind, tmp_path):
     assert "AssignVariableOp" in used and not any("PyFunc" in name for name in used)
 
 
+@pytest.mark.medium
 def test_any_chunks_of_batched_experience_give_the_same_store():
     rng = np.random.default_rng(0)
     lanes = [

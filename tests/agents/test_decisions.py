@@ -24,6 +24,7 @@ def pulls(states, actions, rewards):
     return Transition(states, actions, rewards, np.zeros(len(rewards)), states)
 
 
+@pytest.mark.medium
 def test_late_feedback_gives_counts_and_draws_in_python_in_a_graph_and_in_an_export(tmp_path):
     rng, agent = np.random.default_rng(0), DpDqnAgent(*TABLE, seed=0)
     first, second = rng.normal(5, 2, 100), rng.normal(3, 1, 50)

@@ -15,6 +15,7 @@ STATES = np.eye(3, dtype=np.float32)
 LONG_FIT = {"normalize": False, "min_steps": 2000, "max_steps": 2000, "hidden_sizes": []}
 
 
+@pytest.mark.medium
 def test_a_base_measure_covers_whole_transitions():
     """One state that loops with continuation c is worth r / (1 - gamma c)."""
     state = tfd.VectorDeterministic(STATES[0])
@@ -58,6 +59,7 @@ def exact_minimiser(measure, gamma):
     return values
 
 
+@pytest.mark.medium
 def test_the_preset_reaches_the_exact_minimiser_even_where_only_a_faint_atom_is(monkeypatch):
     """A chain of eight states, in which action 1 was never tried."""
     states, spec = np.eye(16, dtype=np.float32), specs((16,))
@@ -72,6 +74,7 @@ def test_the_preset_reaches_the_exact_minimiser_even_where_only_a_faint_atom_is(
     np.testing.assert_allclose(agent.q_values(states[:8])[0], exact, atol=0.15)
 
 
+@pytest.mark.medium
 def test_only_surprises_count_against_the_revised_prior(monkeypatch):
     drawn = watch_draws(monkeypatch, specs()[0].observation)
     changes = {"learning_rate": 1e-9, "surprise_scale": 2.0, "random_weights": False}
@@ -86,6 +89,7 @@ def test_only_surprises_count_against_the_revised_prior(monkeypatch):
     assert scipy.stats.kstest(reward[4:], "uniform").pvalue > 0.01
 
 
+@pytest.mark.medium
 def test_the_literal_loss_reaches_value_iteration_on_the_drawn_measure(monkeypatch):
     drawn = watch_draws(monkeypatch, specs()[0].observation)
     settings = {"loss": "literal", "concentration": 10, "num_members": 1, "learning_rate": 0.003}
@@ -110,6 +114,7 @@ def test_the_literal_loss_takes_its_scale_from_the_data_and_not_from_its_own_ato
     assert float(extra["return_scale"]) == pytest.approx(2 / 1.01, rel=0.01)  # Horizon x deviation.
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("concentration", [0, 2])
 def test_fits_vary_as_the_posterior_mean_does(concentration):
     """Over draws, a constant fit has the variance Var(y) / (concentration + n + 1) (Eq. 16)."""

@@ -46,6 +46,7 @@ def play(agent, seed, scale):
     return taken, agent.q_values(STATES).numpy() / scale
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("seed", range(3))
 def test_scaling_rewards_by_a_power_of_two_gives_the_same_actions(fresh, seed):
     plain = play(fresh(), seed, 1.0)
@@ -54,6 +55,7 @@ def test_scaling_rewards_by_a_power_of_two_gives_the_same_actions(fresh, seed):
         np.testing.assert_equal(play(fresh(), seed, scale), plain)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("seed", range(3))
 def test_where_nothing_terminates_adding_a_constant_gives_the_same_advantages(fresh, seed):
     rng, found = np.random.default_rng(seed), []

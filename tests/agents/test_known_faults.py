@@ -18,6 +18,7 @@ KINDS = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("n_step_update", [None, pytest.param(3, marks=pytest.mark.slow)])
 def test_episodes_cut_without_a_boundary_frame(n_step_update):
     """tensorflow/agents#47. An observation is (episode, step)."""
@@ -71,6 +72,7 @@ def test_the_default_network_ignores_a_global_precision_policy():
         tf.keras.mixed_precision.set_global_policy("float32")
 
 
+@pytest.mark.medium
 def test_any_observation_keys_export(tmp_path):
     """tensorflow/tensorflow#44984."""
     keys = {
@@ -96,6 +98,7 @@ def last_bias(agent):
     return agent.policy.members.greedy.head[-1].numpy()
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("kind", ["Mirrored", pytest.param("OneDevice", marks=pytest.mark.slow)])
 def test_a_strategy_with_one_replica(kind):
     strategy = getattr(tf.distribute, f"{kind}Strategy")(["CPU:0"] if kind == "Mirrored" else "CPU")
@@ -110,6 +113,7 @@ def test_a_strategy_with_one_replica(kind):
     assert agent.collect_policy.action(step_of(STATES)).action.shape == [3]
 
 
+@pytest.mark.medium
 def test_a_network_that_looks_its_inputs_up_exports(tmp_path):
     layers = tf.keras.layers
     network = tf.keras.Sequential(
@@ -124,6 +128,7 @@ def test_a_network_that_looks_its_inputs_up_exports(tmp_path):
     np.testing.assert_array_equal(served["action"], [1, 0])
 
 
+@pytest.mark.medium
 @KINDS
 def test_tf_agents_tools_update_a_policy(kind, tmp_path):
     counter, rng = tf.Variable(0, dtype=tf.int64), np.random.default_rng(0)

@@ -34,6 +34,7 @@ def test_every_member_learns_from_replay_of_another_policys_steps(kind):
     np.testing.assert_allclose(values, expected, atol=0.1)
 
 
+@pytest.mark.medium
 def test_a_replay_size_from_python_is_read_at_each_call_of_a_graph():
     size = 8
     agent = DpDqnAgent(STEP, ACTION, replay_size=lambda: size, seed=0)
@@ -47,6 +48,7 @@ def test_a_replay_size_from_python_is_read_at_each_call_of_a_graph():
     assert 0 < [train(sample).extra["prior_mass"] for _ in range(20)][-1] < early / 1000
 
 
+@pytest.mark.medium
 def test_gradient_steps_follow_the_new_transitions_and_a_repeated_chunk_brings_none():
     agent = DpDqnAgent(*specs((2,)), seed=0, steps_per_transition=0.5, min_steps=1)
     states = np.random.default_rng(0).random([65, 2], np.float32)
@@ -57,6 +59,7 @@ def test_gradient_steps_follow_the_new_transitions_and_a_repeated_chunk_brings_n
     assert agent.store.size == 64 and agent.posterior.learner.values.steps == 32
 
 
+@pytest.mark.medium
 def test_a_member_that_is_masked_from_a_transition_does_not_learn_it():
     agent = BootDqnAgent(
         STEP, ACTION, seed=0, num_members=40, mask_probability=0.5, prior_scale=0, min_steps=200

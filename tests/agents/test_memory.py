@@ -109,6 +109,7 @@ def test_a_collect_loop_that_drops_the_state_still_remembers(agent, dropped):
     assert not np.any(policy.action(step_of(step.observation, LAST)).state)
 
 
+@pytest.mark.medium
 def test_the_store_has_what_a_policy_would_however_the_frames_are_cut():
     experience, agent = at_random(3), DpDqnAgent(STEP, ACTION, memory=True, seed=0)
     for start, end in [(0, 1), (1, 4), (4, 6), (6, 14), (14, 18)]:
@@ -124,6 +125,7 @@ def test_the_store_has_what_a_policy_would_however_the_frames_are_cut():
         state = memory.after(seen[:, time], state, actions[:, time], ())
 
 
+@pytest.mark.medium
 def test_a_checkpoint_in_mid_episode_keeps_both_memories(agent, tmp_path):
     experience = at_random(1, seed=9)
     early, late = (
@@ -170,10 +172,12 @@ def check_exports(agent, folder):
         np.testing.assert_allclose(kept[0], state[cue], atol=1e-4)
 
 
+@pytest.mark.medium
 def test_savedmodel_and_tflite_carry_the_state(agent, tmp_path):
     check_exports(agent, tmp_path)
 
 
+@pytest.mark.medium
 def test_the_thompson_export_keeps_its_draw_beside_its_memory(agent, tmp_path):
     export.save_policy(agent.collect_policy, tmp_path)
     model = tf.saved_model.load(str(tmp_path))

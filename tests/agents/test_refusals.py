@@ -74,6 +74,7 @@ def test_bad_experience_is_named_and_changes_nothing():
     assert agent.store.num_transitions == 4
 
 
+@pytest.mark.medium
 def test_an_episode_whose_start_the_buffer_dropped_brings_a_warning(capfd):
     agent, whole = BootDqnAgent(STEP, ACTION, seed=0), random_episode(np.random.default_rng(0))
     start, rest = (

@@ -34,6 +34,7 @@ class Counting(tfp.mcmc.TransitionKernel):
         return current_state, ()
 
 
+@pytest.mark.medium
 def test_spread_falls_where_the_agent_has_been_and_nowhere_else():
     states = np.eye(8, dtype=np.float32)
     agent = SmcDqnAgent(*specs((8,), actions=1), seed=0, return_scale=1.0)
@@ -66,6 +67,7 @@ def test_the_parameters_of_the_users_network_are_the_values():
     np.testing.assert_allclose(expected, 1, atol=0.15)
 
 
+@pytest.mark.medium
 def test_the_preset_follows_algorithm_3():
     """A step for each batch, whatever the episodes do, and one more for new targets."""
     kernel, rng = Counting(), np.random.default_rng(0)
@@ -110,6 +112,7 @@ def test_the_ablations_get_as_many_kernel_steps_and_target_changes():
     assert len(counts) == 1 and min(counts.pop()) > 0
 
 
+@pytest.mark.medium
 def test_a_diverging_chain_names_the_step_size():
     settings = {"settings": SmcDqnSettings.paper(), "refit_period": 2, "hidden_sizes": []}
     agent = SmcDqnAgent(*specs((2,), actions=1), seed=0, step_size=50.0, **settings)

@@ -61,6 +61,7 @@ CASES = {
 }
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("changes", [pytest.param(c, marks=m, id=k) for k, (c, m) in CASES.items()])
 def test_the_posterior_after_new_data_and_after_new_targets(changes):
     rng = np.random.default_rng(0)

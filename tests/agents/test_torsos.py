@@ -42,6 +42,7 @@ def own_torso():
     return tf.keras.Model(inputs, layers.Concatenate()(parts))
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("kind", "is_own", "is_sampled"),
     [

@@ -122,6 +122,7 @@ def test_bad_actions_are_named(agent):
         agent.train(steps._replace(action=steps.action * np.nan))
 
 
+@pytest.mark.medium
 def test_exports_act_and_value_as_the_agent_does(agent, tmp_path):
     action = agent.policy.action(step_of(POINTS)).action.numpy()
     export.save_policy(agent.collect_policy, tmp_path / "thompson")

@@ -14,6 +14,7 @@ from benchmarks.suite.tasks.tabular import tables_of
 TUNING = ["sparse-0", "chain-1", "queue-2", "stock-5"]
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     "name", [*TUNING, "river", "prices", "sea-14-dense-windy", "frozen-lake-slippery", "taxi"]
 )
@@ -94,6 +95,7 @@ def test_no_reported_member_is_tuned_on():
     assert max(members("quick") | members("families-tuning")) < 1000
 
 
+@pytest.mark.medium
 def test_posterior_sampling_solves_nine_members_in_ten_within_their_budget():
     prepared = runs.prepare(runs.Contender("psrl"))
     outcomes = [runs.play(prepared, row, seed=0) for row in SETS["families-tuning"]]

@@ -186,6 +186,7 @@ def test_an_error_in_a_run_is_a_failed_outcome():
     assert (outcome.status, "only tabular rows" in outcome.error) == ("failed", True)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("name", ["inventory", "frozen-lake-firm", "box-pendulum"])
 def test_an_agent_gets_the_frames_that_a_run_would_give_it(name):
     import tensorflow as tf

@@ -44,6 +44,7 @@ def test_intervals_and_calibration_count_whole_numbers(fit):
         bnn.evaluate(fit, X[:2], [1, -1])
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("rows", [30, 1000])
 def test_steady_counts_keep_their_mean_and_stay_above_zero(rows, tmp_path):
     x, y = X[:rows], STEADY[:rows]

@@ -39,6 +39,7 @@ def test_a_fitted_constant_has_the_moments_of_the_mean_of_a_draw(concentration):
     assert means.var() == pytest.approx(variance, rel=4 * np.sqrt(2 / MEMBERS))
 
 
+@pytest.mark.medium
 def test_a_stated_prior_has_its_whole_weight_on_defaults():
     y = np.random.default_rng(0).normal(size=50)
     prior = base(tfd.Normal(10.0, 1.0))
@@ -52,6 +53,7 @@ SITES = pd.DataFrame({"site": ["north", "south"] * 10, "dose": 1.0})
 EXAMPLES = pd.DataFrame({"dose": [1.0], "site": ["south"], "gain": [9.5]})
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("stated", "expected"),
     [
@@ -79,6 +81,7 @@ def test_a_base_with_an_unknown_column_is_refused():
         bnn.fit_dp(SITES, np.arange(20.0), base_distribution={"site": ["east"], "y": [0.0]})
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("class_weight", "chance"), [({"yes": 3}, 0.25), ("balanced", 0.5)])
 def test_class_weights_reweigh_the_probabilities(class_weight, chance):
     labels = ["no"] * 180 + ["yes"] * 20
@@ -115,6 +118,7 @@ def test_the_absolute_error_fits_medians():
     np.testing.assert_allclose(shares, stats.binom(4, 0.5).pmf(range(5)), atol=2 / MEMBERS**0.5)
 
 
+@pytest.mark.medium
 def test_the_spread_tends_to_that_of_the_bayesian_bootstrap():
     rng = np.random.default_rng(0)
     x = np.linspace(-1, 1, 15)

@@ -108,6 +108,7 @@ def test_other_files_and_versions_are_refused(tmp_path):
         bnn.load(tmp_path / "newer.npz")
 
 
+@pytest.mark.medium
 def test_exports_run_on_tensorflow_alone(regression, classifier, tmp_path):
     regression.export(tmp_path / "regression")
     classifier.export(tmp_path / "classifier")

@@ -74,6 +74,7 @@ def test_unusable_settings(fit_fn, options, message):
         fit_fn(X, Y, **options)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("fit_fn", METHODS)
 def test_a_single_row_gives_a_wide_prediction_around_it(fit_fn):
     low, high = quick([[3.0, 0.0]], [200.0], fit_fn).interval([[3.0, 0.0]])

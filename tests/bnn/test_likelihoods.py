@@ -32,6 +32,7 @@ TRUTHS = {
 }
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("likelihood", TRUTHS)
 def test_a_stated_likelihood_finds_the_distribution(likelihood, tmp_path):
     truth = TRUTHS[likelihood]
@@ -136,6 +137,7 @@ def test_every_method_scales_with_the_exposure(fit_fn):
     assert means[1] == pytest.approx(30 * means[0], rel=1e-3)
 
 
+@pytest.mark.medium
 def test_a_trend_in_counts_is_followed_beyond_the_first_rows():
     times = np.arange(40.0)
     counts = np.random.default_rng(0).poisson(np.exp(0.15 * times))
@@ -155,6 +157,7 @@ def test_a_trend_in_counts_is_followed_beyond_the_first_rows():
     assert np.mean(fit.predict([39.0]).mean()) == pytest.approx(np.exp(0.15 * 39), rel=0.2)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("y", [RNG.poisson(1, 100), np.exp(RNG.normal(0, 1.5, 100))])
 def test_a_stated_prior_may_lie_far_above_the_data(y):
     base = {"x": tfd.Uniform(5.0, 6.0), "y": [5000]}

@@ -42,6 +42,7 @@ def fit():
     return bnn.fit_dp(*sales(600, 0), **QUICK | {"num_steps": 600})
 
 
+@pytest.mark.medium
 def test_every_kind_of_column_is_learnt(fit):
     assert bnn.evaluate(fit, X, Y)["rmse"] < 0.5  # The least of the four effects is 0.9.
 
@@ -134,6 +135,7 @@ def test_a_daily_cycle_outlasts_a_change_of_clocks(estimator):
     assert np.ptp(summer - winter) < 1e-3  # An hour's shift would give 0.7.
 
 
+@pytest.mark.medium
 def test_a_saved_fit_and_its_export_take_the_raw_columns(estimator, tmp_path):
     x = orders(60, 1)[0]
     estimator.fit_.save(tmp_path / "fit")
@@ -196,6 +198,7 @@ def test_smc_does_not_pass_off_what_is_hard_to_learn_as_noise():
     assert np.std(fit.predict(x).mean() - truth) < 0.12
 
 
+@pytest.mark.medium
 def test_a_skewed_target_gets_a_skewed_prediction_in_its_own_units():
     rng = np.random.default_rng(0)
     x, grid = rng.uniform(-1, 1, 6000), np.r_[-0.7, 0.7]
@@ -212,6 +215,7 @@ def test_a_skewed_target_gets_a_skewed_prediction_in_its_own_units():
     )
 
 
+@pytest.mark.medium
 def test_offsets_tiny_spreads_constants_and_outliers(tmp_path):
     rng = np.random.default_rng(0)
     z = rng.uniform(-1, 1, (900, 4))

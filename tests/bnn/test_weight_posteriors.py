@@ -59,12 +59,14 @@ def test_the_evidence_has_no_bias_that_many_particles_would_show():
     assert fit.log_evidence == pytest.approx(exact()[0], abs=evidence_tolerance(fit))
 
 
+@pytest.mark.medium
 def test_minibatches_give_the_posterior_and_claim_no_evidence():
     fit = bnn.fit_smc(X, Y, noise=8.0, batch_size=10, num_particles=PARTICLES, **LINEAR)
     assert_posterior(fit, *exact()[1:])
     assert fit.log_evidence is None
 
 
+@pytest.mark.medium
 def test_a_saved_fit_updates_to_the_joint_posterior(tmp_path):
     first = bnn.fit_smc(X[:10], Y[:10], noise=8.0, **SMC)
     first.save(tmp_path / "fit")
@@ -76,6 +78,7 @@ def test_a_saved_fit_updates_to_the_joint_posterior(tmp_path):
     np.testing.assert_array_equal(loaded.functions(POINTS), first.functions(POINTS))
 
 
+@pytest.mark.medium
 def test_single_rows_are_weighed_in_and_seldom_move_the_particles(tmp_path):
     fits = [bnn.fit_smc(X[:10], Y[:10], noise=8.0, **SMC)]
     for row in range(10, 40):
@@ -91,6 +94,7 @@ def test_single_rows_are_weighed_in_and_seldom_move_the_particles(tmp_path):
     assert resumed.log_evidence == pytest.approx(fits[row - 9].log_evidence, abs=1e-3)
 
 
+@pytest.mark.medium
 def test_arviz_estimates_the_exact_leave_one_out_score():
     arviz = pytest.importorskip("arviz")
     white = (X - X.mean(0)) / X.std(0)
@@ -112,6 +116,7 @@ def test_an_update_in_minibatches(exact_weights):
     assert_posterior(first.update(X[15:], Y[15:], seed=0), *exact(scaled_by=slice(15))[1:])
 
 
+@pytest.mark.medium
 def test_estimated_noise_against_quadrature():
     white = np.linspace(-4, 4, 200)
     levels = Y.std() * (1e-3 + np.exp(white - 1))
@@ -126,6 +131,7 @@ def test_estimated_noise_against_quadrature():
     assert fit.log_evidence == pytest.approx(log_evidence, abs=evidence_tolerance(fit))
 
 
+@pytest.mark.medium
 def test_logistic_regression_against_importance_sampling():
     x = (X[:, 0] - X[:, 0].mean()) / X[:, 0].std()
     is_high = Y.mean() < Y
@@ -140,6 +146,7 @@ def test_logistic_regression_against_importance_sampling():
     assert fit.log_evidence == pytest.approx(np.log(likelihood.mean()), abs=evidence_tolerance(fit))
 
 
+@pytest.mark.medium
 def test_too_few_stages_are_reported():
     fit = bnn.fit_smc(X, Y, noise=8.0, max_stages=2, **SMC)
     assert (fit.info["num_stages"], fit.info["met_ess_target"]) == (2, False)

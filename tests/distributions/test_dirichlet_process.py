@@ -78,6 +78,7 @@ def test_variance_of_the_fitted_constant():
     assert_mean((means - mean) ** 2, (square - mean**2) / 7)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("jit", [False, True])
 def test_float32_weights_over_sixteen_orders_of_concentration(jit):
     @tf.function(jit_compile=jit)

@@ -18,6 +18,7 @@ def predictive(concentration):
     )
 
 
+@pytest.mark.medium
 def test_quantiles_fall_on_the_base_or_exactly_on_an_observation():
     found = predictive(1.0).quantile([0.0, 0.01, 0.2, 0.6, 0.95, 1.0]).numpy()
     low, high = stats.norm(2, 3).ppf([0.04, 0.8])

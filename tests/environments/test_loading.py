@@ -29,6 +29,7 @@ SIMPLE = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Blackjack-v1", "Frozen
 SIMPLE += ["CliffWalkingSlippery-v1", "Taxi-v4,is_rainy=true,fickle_passenger=true"]
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     "name", [*FIRST_IDS, *(f"gym:{name},max_episode_steps=50" for name in SIMPLE)]
 )

@@ -116,6 +116,7 @@ def test_cartpole_swingup_matches_bsuite():
     assert last[:, 2].argmax() == 1001  # Ran out of time.
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("name", ["cartpole/3", "cartpole_noise/10", "mountain_car_scale/16"])
 def test_the_benchmarks_ports_match_bsuite(name):
     def balance(original, index, rng):
@@ -169,6 +170,7 @@ def test_checkpoint_continues_in_mid_episode(tmp_path):
         tf.nest.map_structure(np.testing.assert_array_equal, port.step([0]), fresh.step([0]))
 
 
+@pytest.mark.medium
 def test_stock_driver_compiles_whole_episodes_without_python():
     port = environments.load("deep_sea:size=6", batch_size=2)
     policy = random_tf_policy.RandomTFPolicy(port.time_step_spec(), port.action_spec())

@@ -8,6 +8,7 @@ from tf_agents.trajectories import time_step as ts
 from tfp_dprl.experiments import dqn
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("dtype", [tf.int8, tf.int16, tf.uint16])
 def test_a_narrow_integer_observation_acts_as_a_wide_one(dtype):
     low, high = (0, 200) if dtype.is_unsigned else (-100, 100)  # Their span overflows an int8.

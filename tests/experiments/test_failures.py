@@ -74,6 +74,7 @@ def assert_short(errors, cause):
     assert not any(mark in errors for mark in ("Traceback", "{{", "[Op:", "__inference"))
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("cause", FAULTS)
 def test_a_fault_in_an_evaluation_is_one_short_line(folder, cause, monkeypatch, capsys):
     monkeypatch.setattr(Pump, "fault", FAULTS[cause])
@@ -81,6 +82,7 @@ def test_a_fault_in_an_evaluation_is_one_short_line(folder, cause, monkeypatch, 
     assert_short(capsys.readouterr().err, cause)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("cause", list(FAULTS)[:2])
 def test_a_fault_in_a_run_is_saved_and_no_step_is_played_twice(folder, cause, monkeypatch, capsys):
     monkeypatch.setattr(Pump, "fault", FAULTS[cause])
@@ -96,6 +98,7 @@ def test_a_fault_in_a_run_is_saved_and_no_step_is_played_twice(folder, cause, mo
     assert json.loads((folder / "summary.json").read_text())["steps"] == 22
 
 
+@pytest.mark.medium
 def test_an_export_that_could_not_be_replaced_is_not_scored(folder, monkeypatch):
     def full(*_):
         raise OSError("The disk is full.")

@@ -65,6 +65,7 @@ def made_up_log(family, rng, episodes=300):
     )
 
 
+@pytest.mark.medium
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("family", list(names.CONSTRUCTORS))
 def test_scores_equal_bsuites(family, monkeypatch):

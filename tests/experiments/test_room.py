@@ -76,6 +76,7 @@ def test_running_out_of_memory_leaves_a_checkpoint(tmp_path, capsys, monkeypatch
     assert cli.main([*command, "--set", "sliding_window=true"]) == 0
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     "agent", ["dp-dqn", *(pytest.param(a, marks=pytest.mark.slow) for a in ("smc-dqn", "boot-dqn"))]
 )

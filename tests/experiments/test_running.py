@@ -113,6 +113,7 @@ def test_tensorboard_gets_returns_and_losses(solved):
     assert min(losses) > 0
 
 
+@pytest.mark.medium
 def test_bsuites_own_environment_gives_the_same_run(solved, tmp_path):
     experiments.run(dataclasses.replace(SMALL, reference_env=True), tmp_path)
     pd.testing.assert_frame_equal(episodes(tmp_path), episodes(solved[0]))
@@ -157,6 +158,7 @@ def test_every_agent_resumes_to_the_same_state(agent, tmp_path):
         np.testing.assert_array_equal(*(arrange(x.get_tensor(key)) for x in (ours, theirs)), key)
 
 
+@pytest.mark.medium
 def test_a_long_episode_in_a_port_reaches_the_agent_in_chunks():
     wanted = RunConfig("dqn", "cartpole_swingup:max_time=15,x_threshold=1e9")
     run = training.Training(config.describe(wanted), summaries=False)
@@ -170,6 +172,7 @@ def test_a_long_episode_in_a_port_reaches_the_agent_in_chunks():
     assert chunks[-1].is_boundary()[0, -1]
 
 
+@pytest.mark.medium
 def test_a_nan_reward_is_named_and_the_policy_kept(tmp_path):
     wanted = RunConfig("dqn", "gym:Corridor-v0,nan_at=15,max_episode_steps=10", episodes=3)
     with pytest.raises(ValueError, match=r"^A reward is NaN.* is nan.* step 15, in episode 2\.$"):
@@ -181,6 +184,7 @@ def test_a_nan_reward_is_named_and_the_policy_kept(tmp_path):
     ]
 
 
+@pytest.mark.medium
 def test_an_update_that_fails_leaves_the_checkpoints_policy(tmp_path, monkeypatch):
     wanted = RunConfig("dqn", "gym:Corridor-v0", episodes=2)
     experiments.run(wanted, tmp_path)

@@ -24,6 +24,7 @@ def recorded(wanted):
     return run, chunks
 
 
+@pytest.mark.medium
 @BOTH_COLLECTORS
 def test_a_budget_is_exact_and_a_larger_one_goes_on(reference_env, tmp_path):
     def play(**limits):
@@ -70,6 +71,7 @@ def test_a_resumed_run_keeps_its_limits_unless_it_is_given_one():
     assert limits(stored) == (3, None)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("environment", ["gym:MountainCar-v0", "deep_sea:size=40"])
 def test_a_run_with_no_finished_episode_exports_and_is_reported(environment, tmp_path, capsys):
     out = tmp_path / "run"
@@ -89,6 +91,7 @@ def test_a_run_with_no_finished_episode_exports_and_is_reported(environment, tmp
     assert table[["episodes", "total_steps"]].values.tolist() == [[0, 30]]
 
 
+@pytest.mark.medium
 @BOTH_COLLECTORS
 def test_chunks_end_at_multiples_of_the_refit_period(reference_env, monkeypatch):
     build = agent_table.build
@@ -108,6 +111,7 @@ def test_chunks_end_at_multiples_of_the_refit_period(reference_env, monkeypatch)
     assert list(depths) == [*range(10), 0] * 2
 
 
+@pytest.mark.medium
 def test_a_new_limit_is_not_traced_again(monkeypatch):
     run, chunks = recorded(RunConfig("dqn", "mountain_car"))
     monkeypatch.setattr(run.agent.collect_policy, "action", None)  # Tracing would call it.

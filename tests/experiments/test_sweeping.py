@@ -47,6 +47,7 @@ def no_children(monkeypatch):
     monkeypatch.setattr(local_worker, "run_in_process", play)
 
 
+@pytest.mark.medium
 def test_an_executor_gets_the_checkpoint_and_returns_the_folder(reference, no_children, tmp_path):
     with concurrent.futures.ThreadPoolExecutor(1) as executor:
         short = dataclasses.replace(GOOD, episodes=15)
@@ -65,6 +66,7 @@ def test_an_executor_gets_the_checkpoint_and_returns_the_folder(reference, no_ch
     assert experiments.sweep([GOOD], tmp_path, executor=executor)[0].status == "skipped"
 
 
+@pytest.mark.medium
 def test_even_the_shortest_stretch_makes_progress(no_children, tmp_path):
     with concurrent.futures.ThreadPoolExecutor(1) as executor:
         two = dataclasses.replace(GOOD, episodes=2)

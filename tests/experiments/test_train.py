@@ -13,6 +13,7 @@ from tfp_dprl import cli, experiments
 from tfp_dprl.agents import DpDqnAgent
 
 
+@pytest.mark.medium
 def test_it_stops_early_keeps_the_best_policy_and_goes_on():
     shown, options = [], {"evaluation_episodes": 1, "progress": False}
     first = experiments.train(

@@ -178,6 +178,7 @@ def test_every_autoreset_mode_hands_over_what_was_emitted(kind, mode):
         assert handed(chunks) == collections.Counter(emitted)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("task", [Unruly, Restorable])
 @pytest.mark.parametrize(("copies", "seed"), [(1, 0), (1, 1), (COPIES, 2), (COPIES, 3)])
 def test_resuming_hands_over_what_was_emitted(task, copies, seed, monkeypatch):
@@ -185,6 +186,7 @@ def test_resuming_hands_over_what_was_emitted(task, copies, seed, monkeypatch):
     assert handed(chunks) == collections.Counter(emitted)
 
 
+@pytest.mark.medium
 def test_the_store_holds_what_was_emitted(monkeypatch):
     env = environments.from_gym(Unruly(0), mask="legal")
     agent = agents.DpDqnAgent(

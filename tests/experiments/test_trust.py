@@ -41,6 +41,7 @@ def resume(folder):
     return experiments.run(make.config("dqn", make.EPISODES + 1), folder, resume=True)
 
 
+@pytest.mark.medium
 def test_only_the_user_names_a_module(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
@@ -212,6 +213,7 @@ def test_no_operation_on_files_or_python_is_pure():
     assert len(names) > 100 and set(filter(saved_models.is_pure, names)) <= harmless
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     "path",
     sorted(STORED.glob("0.*/**/saved_model.pb")),

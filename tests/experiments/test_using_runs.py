@@ -60,6 +60,7 @@ def run(tmp_path_factory):
     return folder, experiments.run(DOORS, folder)
 
 
+@pytest.mark.medium
 def test_evaluations_are_logged_and_drawn_and_the_best_is_kept(run):
     folder, summary = run
     assert (summary["steps"], summary["episodes"], summary["warnings"]) == (900, 180, [])
@@ -70,6 +71,7 @@ def test_evaluations_are_logged_and_drawn_and_the_best_is_kept(run):
     assert "![evaluations]" in experiments.report(folder).read_text()
 
 
+@pytest.mark.medium
 def test_evaluate_scores_the_policy_and_films_it(run, tmp_path, capsys):
     command = ["evaluate", str(run[0]), "--episodes", "200", "--video", str(tmp_path / "a.gif")]
     assert cli.main(command) == 0
@@ -86,6 +88,7 @@ def test_evaluate_scores_the_policy_and_films_it(run, tmp_path, capsys):
         experiments.evaluate(run[0], environment="gym:CartPole-v1")
 
 
+@pytest.mark.medium
 def test_without_an_export_the_checkpoint_is_evaluated(run, tmp_path):
     folder = shutil.copytree(run[0], tmp_path / "copy")
     shutil.rmtree(folder / "policy")
@@ -108,10 +111,12 @@ def assert_guards_its_mask(folder, frames=()):
         act(3, [1, 1, 1])
 
 
+@pytest.mark.medium
 def test_the_export_takes_the_mask(run, tmp_path):
     assert_guards_its_mask(shutil.copytree(run[0] / "policy", tmp_path / "policy"))
 
 
+@pytest.mark.medium
 def test_copies_resume_exactly_and_evaluating_changes_nothing(run, tmp_path):
     plain = dataclasses.replace(DOORS, evaluate_every=None)
     assert experiments.run(dataclasses.replace(plain, episodes=70), tmp_path)["episodes"] == 70
@@ -152,6 +157,7 @@ def test_a_run_starts_from_a_log_and_loads_back_with_it(tmp_path):
     assert experiments.load_agent(tmp_path / "run").store.num_transitions == 320
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -169,6 +175,7 @@ def test_a_run_that_goes_wrong_says_so(settings, message, tmp_path):
     assert any(message in warning for warning in summary["warnings"])
 
 
+@pytest.mark.medium
 def test_deep_sea_is_evaluated_on_its_own_map_and_scored_over_copies(tmp_path):
     wanted = RunConfig("dqn", "deep_sea:size=2", seed=3, num_envs=4, until_solved=True)
     summary = experiments.run(dataclasses.replace(wanted, settings={"epsilon": 0.2}), tmp_path)

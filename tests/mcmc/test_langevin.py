@@ -178,6 +178,7 @@ def test_a_stochastic_target_gets_its_seed_through_a_transformation():
         run(inner.copy(target_log_prob_fn=standard_normal), tf.ones(2), 1)
 
 
+@pytest.mark.medium
 def test_replica_exchange_carries_it_between_modes():
     def two_modes(x):
         return tfp.math.log_add_exp(standard_normal(x - 6), standard_normal(x + 6))

@@ -51,6 +51,7 @@ def test_neighbouring_seeds_are_independent_at_every_shift(other):
     assert 2 * stats.norm.sf(abs(products).max()) * SIZE > 1e-4
 
 
+@pytest.mark.medium
 def test_one_coordinate_is_normal_and_independent_across_seeds():
     values = np.array([normals((0, step), size=1)[0] for step in range(4000)])
     assert stats.kstest(values, "norm").pvalue > 1e-4

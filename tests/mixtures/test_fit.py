@@ -115,6 +115,7 @@ def test_dependent_columns_rounding_and_an_outlier():
     assert adjusted_rand_score(TRUTH, mixtures.fit(x, **QUICK).labels) > 0.9
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     "points", [[3, 40], [0, 1], [0.25, 7.5, 100], [10, 20, 30], [[3, 5], [40, 9]]], ids=str
 )

@@ -50,6 +50,7 @@ def enumerated(concentrations, masses):
     return every, sizes, table / table.sum()
 
 
+@pytest.mark.medium
 def test_eight_points_match_all_their_partitions():
     grid = np.linspace(0.005, 12, 1200)
     every, sizes, table = enumerated(grid, stats.gamma(2, scale=0.5).pdf(grid))
@@ -92,6 +93,7 @@ def test_each_move_alone_has_that_posterior(move):
     np.testing.assert_allclose(counts / 8000, np.bincount(sizes, table[:, 0]), atol=0.05)
 
 
+@pytest.mark.medium
 def test_updating_the_base_keeps_its_prior():
     """Parameters from the prior, then data from those, then an update: still the prior."""
     rng, results = np.random.default_rng(0), []

@@ -1,6 +1,7 @@
 """A network with lookup tables or files exports, and needs none of them afterwards."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from tf_agents.policies import policy_saver
@@ -44,6 +45,7 @@ def agent_of(*first):
     return agent
 
 
+@pytest.mark.medium
 def test_tables_and_files_travel_with_a_saved_model(tmp_path):
     agent = agent_of(Codes(tmp_path, reads=True))
     expected, actions = (

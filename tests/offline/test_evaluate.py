@@ -83,6 +83,7 @@ def test_continuous_actions():
     assert value.mean().numpy() == pytest.approx(-0.25, abs=0.01) and holds(value, -0.25, 0.5)
 
 
+@pytest.mark.medium
 def test_a_policy_its_export_and_a_function_agree(tmp_path):
     spec = {"b": tf.TensorSpec([2]), "a key": tf.TensorSpec([1])}
     agent, seen = DpDqnAgent(*specs(spec), seed=0), {"a key": SEEN[:, :1], "b": SEEN[:, 1:]}

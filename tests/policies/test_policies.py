@@ -134,6 +134,7 @@ def test_only_optimistic_episodes_pay_for_the_priors_mass(values, counts, ahead,
     assert set(act(thompson, FIRST)) == {0, tried}
 
 
+@pytest.mark.medium
 def test_optimism_lasts_while_it_finds_more_and_then_thins_out():
     shares = []
     for counts in ([100, 100, 0], [100, 100, 100]):

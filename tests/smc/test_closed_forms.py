@@ -149,14 +149,17 @@ def test_moments_and_evidence(model, rule, kernel):
     )
 
 
+@pytest.mark.medium
 def test_defaults():
     check_against_closed_form(linear_regression())
 
 
+@pytest.mark.medium
 def test_whole_loop_under_xla():
     check_against_closed_form(linear_regression(), jit_compile=True, resample_threshold=0.4)
 
 
+@pytest.mark.medium
 def test_tuning_a_kernel_whose_results_depend_on_its_step_size():
     """With a drift left over from the step size before, the evidence is 6 errors off."""
     check_against_closed_form(
@@ -172,6 +175,7 @@ def test_tuning_a_kernel_whose_results_depend_on_its_step_size():
     )
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("name", ["stratified", "independent"])
 def test_stock_kernel_and_other_resamplers(name):
     check_against_closed_form(

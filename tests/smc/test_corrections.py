@@ -42,6 +42,7 @@ def test_target_change_counts_the_prior_once():
     assert info.num_stages == 1
 
 
+@pytest.mark.medium
 def test_target_change_reaches_the_new_posterior():
     path = smc.Path.from_prior(PRIOR, lambda x: model_g(x + 4), replaces=model_g)
     state, _ = smc.temper(draws(0.5, 0.5, 4000), path, seed=0)
@@ -108,6 +109,7 @@ def test_realised_ess_equals_the_target_on_a_skewed_likelihood(scale):
     assert temperatures[-1] == 1
 
 
+@pytest.mark.medium
 def test_two_batches_in_turn_equal_one_joint_update():
     """Algorithm 3 must continue from the current particles and keep the old data in the moves."""
     data = np.random.default_rng(0).normal([1.0, 2.0], 1, (10, 2)).T.astype(np.float32)
@@ -177,6 +179,7 @@ def test_mcmc_alone_on_minibatches_has_the_full_data_precision():
     assert abs(np.var(particles) * (1 + 1500 / 4) - 1) < 4 * np.sqrt(2 / 500)
 
 
+@pytest.mark.medium
 def test_minibatched_sample_with_defaults():
     rows = OBSERVATIONS[:200]
     likelihood = minibatched(rows, batch_size=50)

@@ -45,6 +45,7 @@ def test_nan_particles_get_zero_weight_and_are_reported():
     assert np.all(np.isfinite(state.particles))
 
 
+@pytest.mark.medium
 def test_a_likelihood_that_is_nan_on_most_of_the_prior_truncates_it():
     with pytest.warns(RuntimeWarning, match="NaN particles"):
         state, _ = smc.sample(PRIOR, lambda x: 1e-9 * tf.sqrt(x - 1), num_particles=4000, seed=0)
@@ -77,6 +78,7 @@ def test_failure_raises_when_eager(failure):
     assert getattr(raised.value.info, failure)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("jit_compile", [False, True])
 @pytest.mark.parametrize("failure", FAILURES)
 def test_failure_never_passes_for_a_posterior_in_a_graph(failure, jit_compile):
@@ -153,6 +155,7 @@ def recording_path(calls, stochastic):
     return smc.Path(None, log_ratio, tempered_fn=tempered, stochastic=stochastic)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("stochastic", [False, True])
 def test_langevin_costs_one_gradient_a_step_and_one_ratio_a_stage(stochastic):
     calls = []
@@ -187,6 +190,7 @@ def test_stock_kernels_restart_on_each_minibatch(stochastic, evaluations):
         assert len(set(seeds)) == 3
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_runs_inside_control_flow_on_data_of_unknown_length(jit_compile):
     @tf.function(input_signature=[tf.TensorSpec([None])], jit_compile=jit_compile)
@@ -211,6 +215,7 @@ def test_runs_inside_control_flow_on_data_of_unknown_length(jit_compile):
     assert not any("PyFunc" in node.op for f in graph.library.function for node in f.node_def)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("stock_kernel", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_nested_constrained_float64_particles(stock_kernel):
     prior = tfd.JointDistributionNamed(
@@ -260,6 +265,7 @@ def test_a_collapsed_cloud_spreads_out_again():
     assert np.all(abs(state.stddev() ** 2 - 1) < 4 * np.sqrt(2 / 500))
 
 
+@pytest.mark.medium
 def test_seeds_and_progress(capfd):
     first, again, other = (
         smc.sample(PRIOR, sharp, num_moves=0, progress=True, seed=seed) for seed in (3, 3, (0, 4))

@@ -12,6 +12,7 @@ from tfp_dprl import smc
 tfd = tfp.distributions
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     "model",
     [
@@ -32,6 +33,7 @@ def test_it_is_right(model):
         assert abs(table["mean"][name] - value) < 4 * table["sd"][name] / np.sqrt(500)
 
 
+@pytest.mark.medium
 def test_particles_jump_between_modes_and_raise_no_alarm():
     prior, log_likelihood, truth = smc_checks.three_means()
     state, info = smc.sample(prior, log_likelihood, num_particles=1001, seed=0)
@@ -51,6 +53,7 @@ def test_a_funnel_is_flagged():
         info.check()
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("options", "doubt", "message"),
     [

@@ -49,6 +49,7 @@ def runs():
     return smc.sample(named().experimental_pin(y=Y, counts=COUNTS), num_runs=3, seed=0)
 
 
+@pytest.mark.medium
 def test_a_pinned_model_in_several_runs(runs):
     assert_right(*runs)
     table, (state, info) = smc.summary(*runs), runs
@@ -64,6 +65,7 @@ def test_a_pinned_coroutine():
     assert_right(*smc.sample(model.experimental_pin(y=Y, counts=COUNTS), seed=0))
 
 
+@pytest.mark.medium
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_arviz_takes_it(runs):
     import arviz
@@ -75,6 +77,7 @@ def test_arviz_takes_it(runs):
     arviz.plot_trace(data, var_names=["mu"])
 
 
+@pytest.mark.medium
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_uneven_weights_count(runs, monkeypatch):
     state = smc.State.from_particles(tf.range(4.0), log_weights=np.log([1e-9, 3, 1e-9, 1]))
@@ -86,6 +89,7 @@ def test_uneven_weights_count(runs, monkeypatch):
         smc.to_arviz(state, info)
 
 
+@pytest.mark.medium
 def test_a_simplex_continues_from_a_sample():
     prior = tfd.Dirichlet(tf.ones([2, 3]) / 20)
     path = smc.Path.from_prior(prior, lambda p: tf.reduce_sum(COUNTS * tf.math.log(p), [1, 2]))

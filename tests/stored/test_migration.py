@@ -91,6 +91,7 @@ def test_checkpoints_have_a_format_number_and_a_later_one_is_refused(tmp_path):
             tf.train.Checkpoint(own=owner).read(path).expect_partial()
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("release", [pytest.param("0.1.0", marks=slow), "0.2.0"])
 def test_a_folder_is_migrated_with_all_else_that_it_holds(release, tmp_path):
     steps = py_metrics.EnvironmentSteps()

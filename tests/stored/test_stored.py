@@ -28,6 +28,7 @@ def test_this_release_has_left_its_fixtures():
     assert {"0.1.0", __version__} <= {path.name for path in RELEASES}
 
 
+@pytest.mark.medium
 @pytest.mark.filterwarnings("ignore:Migrated a|Dropped the")
 @pytest.mark.parametrize(
     "agent",
