@@ -87,6 +87,7 @@ PLAIN_DOUBT = 2.0  # or in a plain episode, in so many deviations of the values.
 CONSERVATISM = 0.003  # The weight that draws every action's value below that of the logged one,
 LOG_MARGIN = 2.0  # by so many deviations of the values.
 LOG_TARGET_RATE = 0.1  # No new data will correct values that feed on themselves at a log's edge.
+CONFOUNDER_LEVEL = 1e-4  # The p-value below which an input is taken to bear on the logged actions.
 CAUTION = 2.0  # The lower quantile for `fit` and `max_loss`, in deviations below the mean.
 CAUTIOUS_STEPS = 1500  # Gradient steps in which the network takes up those quantiles.
 

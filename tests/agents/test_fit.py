@@ -40,6 +40,18 @@ def test_fit_finds_the_values_and_shuns_the_untried_and_training_goes_on(kind):
     assert np.mean(agent.q_values(STATES[:1], [3])) > 4
 
 
+@pytest.mark.slow
+def test_fit_follows_a_rule_on_an_input_that_the_rewards_ignore_and_drops_the_others():
+    seen, following, fresh = np.float32(np.random.default_rng(0).normal(size=[3, 400, 6]))
+    rewards = np.random.default_rng(1).normal(size=400)
+    agent = DpDqnAgent(*specs((6,)), seed=0)
+    log = Transition(seen, np.int32(seen[:, 0] > 0), rewards, np.zeros(400), following)
+    agent.fit(log, progress=False)
+    assert np.mean(agent.policy.action(step_of(fresh)).action == (fresh[:, 0] > 0)) > 0.9
+    penalties = agent.posterior.learner.encoder.input_scale.penalties().numpy()
+    assert penalties[0] == 0 < penalties[1:].min()
+
+
 @pytest.fixture(scope="module")
 def untouched():
     return BootDqnAgent(*specs((4,), actions=3, minimum=1), num_members=2, seed=0)

@@ -77,3 +77,17 @@ def test_only_an_entry_that_is_noise_is_restless():
     scale.fit(seen[:-1], seen[1:])
     assert np.min(scale.restlessness[:2]) > 0.7
     assert np.max(scale.restlessness[2:]) < 0.2
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_just_the_entries_that_a_logs_rule_reads_are_spared(parts):
+    """The rule reads the sum of the first two, of which the first alone says nothing."""
+    rng = np.random.default_rng(0)
+    first, total, noise, other = rng.normal(size=[4, 2000])
+    sample = np.float32([first, total - first, noise, other]).T
+    choices = rng.integers(4, size=[2000, parts], dtype=np.int32)
+    choices[:, -1] = np.digitize(total, [-1, 0, 1])
+    scale = fitted(sample)
+    assert np.all(scale.penalties() > 0.5)
+    scale.spare_confounders(scale(tf.constant(sample)), tf.constant(choices))
+    np.testing.assert_array_equal(scale.penalties() == 0, [True, True, False, False])

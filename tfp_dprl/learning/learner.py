@@ -101,6 +101,8 @@ class Learner(tf.Module):
         is_due = self._has_doubled(data.seen, data.store.num_transitions)
         if self._settings.normalize:
             when(is_due, lambda: self._rescale(data.sample(self.encoder.block_rows, self.seeds())))
+            if data.is_log:
+                when(is_due | (data.new > 0), lambda: self._spare_confounders(data))
         return is_due
 
     def num_steps(self, data: View) -> tf.Tensor:
@@ -277,6 +279,13 @@ class Learner(tf.Module):
 
     def _rescale(self, sample: tr.Transition) -> None:
         self.encoder.rescale(sample.observation, sample.next_observation)
+
+    def _spare_confounders(self, data: View) -> None:
+        encoder = self.encoder
+        rows = data.sample(encoder.block_rows, tf.constant([0, 0]))
+        encoder.input_scale.spare_confounders(
+            encoder(rows.observation).vectors, encoder.actions.places(rows.action)
+        )
 
     def _has_doubled(self, seen: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
         """True once as much data has come as was `held` when this was last true.

@@ -12,6 +12,7 @@ from tfp_dprl.replay.transitions import Remembered, flat_rows
 _MAX_CATEGORIES = 4096  # Beyond it, an integer is more likely a quantity than a name.
 _ROUNDING = 1e-6  # A float32 entry that varies by less than this share of its size is constant.
 _RELUS = 128
+_RIDGE = 0.01  # For each row.
 
 Vectors: TypeAlias = tf.Tensor | OneHot
 
@@ -135,6 +136,28 @@ class InputScale(tf.Module):
         self.to_ranges.assign(share * weight)
         self.limit.assign(constants.INPUT_CLIP / share)
 
+    def spare_confounders(self, vectors: Vectors, choices: tf.Tensor) -> None:
+        """Lifts the penalty from each entry that, given the others, bears on these choices.
+
+        Given the action, what a log's rule acted on seems to add little, and the lasso would drop
+        it. This is the double selection of Belloni et al. (2014), by an analysis of variance.
+
+        Args:
+          choices: `[rows, parts]` integers.
+        """
+        if isinstance(vectors, OneHot):
+            return
+        own, explained, freedom = _residuals(vectors), 0.0, 0.0
+        for part in tf.unstack(choices, axis=1):
+            _, group, counts = tf.unique_with_counts(part)
+            sums = tf.math.unsorted_segment_sum(own, group, tf.size(counts))
+            explained += tf.reduce_sum(sums**2 / tf.cast(counts, tf.float32)[:, None], 0)
+            freedom += tf.cast(tf.size(counts) - 1, tf.float32)
+        chi_squared = tf.math.divide_no_nan(explained, tf.reduce_mean(own**2, 0))
+        chance = tf.math.igammac(tf.maximum(freedom, 1.0) / 2, chi_squared / 2)
+        is_spared = chance < constants.CONFOUNDER_LEVEL
+        self.restlessness.assign(tf.where(is_spared, 0.0, self.restlessness))
+
     def present(self, vectors: Vectors) -> Vectors:
         """The entries of the observation itself."""
         return vectors
@@ -237,6 +260,14 @@ def _unexplained(entries: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
     errors = tf.math.divide_no_nan(entries - features @ (solved @ entries), kept)
     squares, variance = tf.reduce_mean(tf.square(errors), 0), tf.math.reduce_variance(entries, 0)
     return tf.minimum(tf.math.divide_no_nan(squares, variance), 1.0)
+
+
+def _residuals(vectors: tf.Tensor) -> tf.Tensor:
+    """In proportion to what a ridge regression on the other entries leaves of each."""
+    centred = tf.cast(vectors - tf.reduce_mean(vectors, 0), tf.float64)  # Pixels are collinear.
+    rows = tf.eye(tf.shape(vectors)[0], dtype=tf.float64)
+    solved = tf.linalg.lstsq(centred, rows, _RIDGE * tf.reduce_sum(rows))
+    return tf.cast(tf.transpose(solved), tf.float32)
 
 
 def _filled_in(scale: tf.Tensor, full_range: tf.Tensor, least: tf.Tensor) -> tf.Tensor:
