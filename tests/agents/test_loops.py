@@ -39,7 +39,7 @@ def greedy_return(agent, environment):
     ("kind", "size", "limit"),
     [
         (DpDqnAgent, 20, 300),
-        (SmcDqnAgent, 10, 200),
+        pytest.param(SmcDqnAgent, 10, 200, marks=pytest.mark.medium),
         pytest.param(SmcDqnAgent, 20, 400, marks=slow),
         pytest.param(BootDqnAgent, 8, 400, marks=slow),
     ],
