@@ -5,7 +5,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tests.stored.make_newer import VECTORS
-from tests.support import episode, specs
+from tests.support import FIRST, MID, episode, specs, step_of
 from tfp_dprl import agents, bnn, export
 
 CLAIMS = pd.DataFrame({"age": [20.0, 30, 40, 50, 60, 70], "years": [1.0, 2, 0.5, 3, 1, 2]})
@@ -21,8 +21,7 @@ def values(agent):
     state, found = agent.policy.get_initial_state(1), []
     for index, seen in enumerate(VECTORS):
         found.append(agent.q_values(seen[None], policy_state=state))
-        step = agent.time_step_spec._make([[min(index, 1)], [0.0], [1.0], seen[None]])
-        state = agent.policy.action(step._make(map(tf.constant, step)), state).state
+        state = agent.policy.action(step_of(seen[None], MID if index else FIRST), state).state
     return np.array(found)
 
 
